@@ -1,0 +1,68 @@
+"""What the mapper asks of a model. Models see tensors alone: no names, ids, units or files.
+
+Shapes: N points of the map, n readings, K phases, e unit coordinates. Every tensor that crosses this protocol is
+float64 (or bool) and on the CPU, whatever device the model computes on.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+Reason = Literal["boundary", "unexplored", "repeat"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All the readings that stand, oldest first. A phase keeps its column as new ones are added.
+
+    Attributes:
+        x: (n, e) where each was taken; n may be 0, and a point may come more than once.
+        likelihood: (n, K) the chance of the reading, were each phase the true one; rows sum to 1, and K may be 0 or 1.
+        noise_unknown: (n,) True where the user gave no epsilon: the row is one-hot and the model learns its noise.
+    """
+
+    x: Tensor
+    likelihood: Tensor
+    noise_unknown: Tensor
+
+
+@dataclass(frozen=True)
+class PriorMap:
+    """A predicted map, which guides the search and yields to readings.
+
+    Attributes:
+        x: (r, e) where it is known.
+        probabilities: (r, J) of its J phases, which are the first J columns of every `Evidence.likelihood`.
+    """
+
+    x: Tensor
+    probabilities: Tensor
+
+
+class Model(Protocol):
+    """A belief about which phase is where. It is built from the (N, e) points of the map, which span about a unit cube."""
+
+    def fit(self, evidence: Evidence) -> None:
+        """Believe `evidence` in place of what came before; this is cheapest when it only adds a few readings."""
+
+    def probabilities(self, x: Tensor | None = None) -> Tensor:
+        """Return the (m, K) chance of each phase at the (m, e) points `x`, by default those of the map."""
+
+    def expected_error(self) -> float:
+        """Return the share of the map that is expected to be wrong, phases not yet seen included."""
+
+    def error_bound(self) -> float:
+        """Return the cautious estimate of that share that a campaign compares with its target in order to stop."""
+
+    def gains(self, candidates: Tensor | None, pending: Tensor, epsilon: Tensor | None) -> Tensor:
+        """Return the (m,) non-negative worth of one more reading at each candidate, as a fall in the map's error.
+
+        Args:
+            candidates: (m, e), or None for the points of the map.
+            pending: (p, e) points being measured, whose readings will come first; p may be 0.
+            epsilon: (m,) the chance that a reading there is wrong, or None where the model is to learn it.
+        """
+
+    def reason(self, x: Tensor) -> Reason:
+        """Say, for the log, what a reading at the (e,) point `x` would be for."""
