@@ -1,0 +1,1 @@
+"""Deciding: classifiers, models, and the agent that follows a document stream."""

@@ -1,0 +1,35 @@
+"""What the stream agent needs of a learner. The phase mapper and the alloy learner both provide it."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from phasescout.campaign.readings import Classification, Measurement, Point, Proposal
+from phasescout.campaign.state import CampaignState
+
+
+class Learner(Protocol):
+    """Built from the settings, the campaign's folder and its state, which the agent keeps up to date.
+
+    The state is a learner's only memory: it reads `state.usable`, `state.outstanding` and `state.changes` when it
+    is asked something, so that a resumed campaign is no special case.
+    """
+
+    state: CampaignState
+
+    def classify(self, measurement: Measurement) -> Classification:
+        """Judge one measurement. An exception marks the reading as failed, with its message as the reason."""
+
+    def check(self, point: Point) -> None:
+        """Raise `InputError` unless the point may be measured."""
+
+    def propose(self, count: int, position: Mapping[str, float]) -> list[Proposal]:
+        """Up to `count` points beside the outstanding ones. None, with none outstanding, ends the campaign."""
+
+    def target_met(self) -> str | None:
+        """Why `state.goal.target_error` is met, or None."""
+
+    def publish(self) -> tuple[float | None, dict[str, float]]:
+        """Save the latest result in the folder, and return its expected error and any other figures.
+
+        The agent calls this after it has answered the plan, so it is off the critical path.
+        """

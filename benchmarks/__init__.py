@@ -1,0 +1,1 @@
+"""Benchmarks: each module prints the figures of one topic."""

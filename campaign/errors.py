@@ -1,0 +1,9 @@
+"""Errors that are meant for a person: the command line prints them without a traceback."""
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The message says what, where and what to do."""
+
+
+class RecordError(RuntimeError):
+    """The campaign's record cannot be read or written."""

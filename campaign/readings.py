@@ -1,0 +1,66 @@
+"""The values that pass from the detector to the model, and back to the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+# Axis values by name, or for the alloy learner a structure as text.
+Point: TypeAlias = dict[str, float | str]
+# A label, or a probability for each phase.
+Phase: TypeAlias = str | dict[str, float]
+# "no_beam" is a state of the instrument: it says nothing of the point, which is taken again.
+Status: TypeAlias = Literal["ok", "failed", "unclassifiable", "no_beam"]
+
+
+def likeliest(phase: Phase) -> str:
+    """The label itself, or the most probable name of a vector."""
+    return phase if isinstance(phase, str) else max(phase, key=phase.__getitem__)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What the instrument gave at one point. `data` is the event's, with detector files already read."""
+
+    id: str
+    point: Point
+    data: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A 1-D pattern after reduction: intensity (B,) against its axis (B,)."""
+
+    axis: NDArray[np.float64]
+    intensity: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A classifier's verdict on one measurement.
+
+    `pattern` is kept in the journal, so that a resumed classifier reads no frame again. `relabelled` gives the new
+    phase of earlier readings, by id, where this one changed the classifier's mind about them. `values` are scalars
+    derived from the measurement that belong with the reading.
+    """
+
+    status: Status = "ok"
+    phase: Phase | None = None
+    epsilon: float | None = None
+    reason: str = ""
+    pattern: Pattern | None = None
+    relabelled: Mapping[str, Phase] = field(default_factory=dict)
+    values: Mapping[str, float | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A point that a learner wants measured, and why, in a few words for the log."""
+
+    point: Point
+    reason: str

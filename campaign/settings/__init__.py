@@ -1,0 +1,1 @@
+"""The campaign file: one module for each group of tables, joined in `campaign`."""

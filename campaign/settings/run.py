@@ -1,0 +1,74 @@
+"""The tables that govern a running campaign: when it stops, its instrument and what it does when things go wrong."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.settings.base import Count, NonNegative, Positive, Section
+
+
+class Goal(Section, frozen=True):
+    """`[stop]`: the campaign ends at the first of these that is met."""
+
+    budget: Count | None = None
+    target_error: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    time_limit: Positive | None = None
+
+    def spent(self, readings: int, seconds: float) -> str | None:
+        """Say which allowance is used up, if any. Whether the target is met is for the learner to judge."""
+        if self.budget is not None and readings >= self.budget:
+            return f"the budget of {self.budget} readings is spent"
+        if self.time_limit is not None and seconds >= self.time_limit:
+            return f"the time limit of {self.time_limit:g} s is reached"
+        return None
+
+
+class DeviceSettings(Section, frozen=True, kw_only=True):
+    """A device: an object named by import path, or an EPICS prefix and the class to build on it."""
+
+    device: str | None = None
+    epics: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.epics == "" or self.device == "":
+            raise InputError('"device" and "epics" cannot be empty')
+
+
+class MotorSettings(DeviceSettings, frozen=True, kw_only=True):
+    """`[instrument.motors.NAME]`: what sets one axis, and when it counts as arrived."""
+
+    key: str | None = None
+    tolerance: NonNegative | None = None
+    dwell: NonNegative = 0.0
+    park: float | None = None
+
+
+class BeamSettings(DeviceSettings, frozen=True, kw_only=True):
+    """`[instrument.beam]`: the plan waits while this signal is below `minimum`."""
+
+    minimum: float
+    settle: NonNegative = 0.0
+
+
+class InstrumentSettings(Section, frozen=True):
+    """`[instrument]`"""
+
+    motors: dict[str, MotorSettings] = {}
+    detectors: dict[str, DeviceSettings] = {}
+    beam: BeamSettings | None = None
+    per_step: str | None = None
+    cleanup: str | None = None
+
+
+class SafetySettings(Section, frozen=True):
+    """`[safety]`: deadlines in seconds, and how much failure is borne."""
+
+    agent_deadline: Positive = 600.0
+    on_silence: Literal["stop", "pause"] = "stop"
+    move_deadline: Positive = 3600.0
+    reading_deadline: Positive = 3600.0
+    retries: Annotated[int, msgspec.Meta(ge=0)] = 1
+    halt_after: Count = 10
+    beam_retry: Positive = 30.0
+    notify: str | None = None
