@@ -1,0 +1,85 @@
+"""The steps from a measurement to a phase: is there beam, reduce the frame, judge the data."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from phasescout.agents.classifiers.data import Data, NoBeam, NoPhase, scalar
+from phasescout.agents.classifiers.labels import Function, Labels
+from phasescout.agents.classifiers.reduction import Reducer
+from phasescout.agents.classifiers.rules import Rules
+from phasescout.campaign.readings import Classification, Measurement, Pattern, Phase
+from phasescout.campaign.settings import classifier as kinds
+
+# Earlier readings: id, pattern, and the phase as last classified, before the operator's corrections.
+History: TypeAlias = Iterable[tuple[str, Pattern, Phase]]
+
+
+class Judge(Protocol):
+    keys: tuple[str, ...]
+
+    def judge(self, reading: str, data: Data) -> Classification:
+        """The phase of the reading with this id. Raises `NoPhase` where there is none."""
+
+
+@runtime_checkable
+class Remembers(Protocol):
+    """A judge whose verdicts depend on earlier readings."""
+
+    def restore(self, history: History) -> None: ...
+
+    def forget(self, reading: str) -> None: ...
+
+
+class Classifier:
+    """`keys` are the data keys that a reading must have."""
+
+    def __init__(self, settings: kinds.ClassifierSettings, judge: Judge) -> None:
+        self._monitor, self._judge = settings.monitor, judge
+        self._reducer = None
+        if settings.reduction is not None:
+            names = settings if isinstance(settings, kinds.PatternSettings) else kinds.PatternSettings()
+            self._reducer = Reducer(settings.reduction, (names.axis, names.intensity))
+        beam = () if self._monitor is None else (self._monitor.key,)
+        self.keys = tuple(dict.fromkeys((*(self._reducer or judge).keys, *beam)))
+
+    def classify(self, measurement: Measurement) -> Classification:
+        """Judge one measurement, in place of any earlier one with its id."""
+        if isinstance(self._judge, Remembers):
+            self._judge.forget(measurement.id)
+        data = {**measurement.point, **measurement.data}
+        try:
+            monitor = self._beam(data)
+            reduced = {} if self._reducer is None else self._reducer.reduce(data, monitor)
+            verdict = self._judge.judge(measurement.id, {**data, **reduced})
+        except NoPhase as cause:
+            return Classification(status=cause.status, reason=str(cause))
+        scalars = {key: float(value) for key, value in reduced.items() if isinstance(value, int | float)}
+        return replace(verdict, values={**scalars, **verdict.values})
+
+    def restore(self, history: History) -> None:
+        """Take up where an earlier process left off. Nothing is classified again, and no name changes."""
+        if isinstance(self._judge, Remembers):
+            self._judge.restore(history)
+
+    def _beam(self, data: Data) -> float:
+        if self._monitor is None:
+            return 1.0
+        key, minimum = self._monitor.key, self._monitor.minimum
+        monitor = scalar(data, key)
+        if monitor <= minimum:
+            raise NoBeam(f'no beam: the monitor "{key}" reads {monitor:g}, and must be above {minimum:g}')
+        return monitor
+
+
+def build_classifier(settings: kinds.ClassifierSettings) -> Classifier:
+    """The classifier of a `[classifier]` table. Raises `InputError` where a file or function of it cannot be used."""
+    judge: Judge
+    match settings:
+        case kinds.LabelSettings():
+            judge = Labels(settings)
+        case kinds.RulesSettings():
+            judge = Rules(settings)
+        case kinds.FunctionSettings():
+            judge = Function(settings)
+    return Classifier(settings, judge)
