@@ -1,0 +1,107 @@
+"""Samples whose diagram is known. Each is a function from a point to `{"phase": name}`, and pickles."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from phasescout.devices.noise import Noise
+
+GAS_CONSTANT = 8.314462e-3  # kJ / (mol K)
+
+
+class Diagram(Protocol):
+    """A sample that names its phase, one of `phases`."""
+
+    @property
+    def phases(self) -> tuple[str, ...]: ...
+
+    def __call__(self, point: Mapping[str, float]) -> dict[str, Any]: ...
+
+
+class TwoPhase:
+    """The noisy problem of Zhu et al., section 3: is x2 above sin(pi x1 / 2), on [-2, 2]^2?
+
+    The position is jittered, and each reading carries its `epsilon`, the chance that it is wrong.
+    """
+
+    axes = ("x1", "x2")
+    phases = ("below", "above")
+    JITTER = 0.2
+
+    def __init__(self, seed: int = 0) -> None:
+        self._noise = Noise(seed)
+
+    def __call__(self, point: Mapping[str, float]) -> dict[str, Any]:
+        x1, x2 = np.array([point["x1"], point["x2"]]) + self._noise.generator().uniform(-self.JITTER, self.JITTER, 2)
+        height = x2 - math.sin(math.pi * x1 / 2)
+        certainty = np.interp(abs(height), [0, self.JITTER], [0.49, 0.99])
+        return {"phase": self.phases[int(height > 0)], "epsilon": float(1 - certainty)}
+
+
+class FourPhase:
+    """An invented substance over `T_K` and `P_MPa`, with its triple point at 220 K and 0.1 MPa."""
+
+    axes = ("T_K", "P_MPa")
+    phases = ("vapour", "liquid", "solid I", "solid II")
+
+    def __call__(self, point: Mapping[str, float]) -> dict[str, Any]:
+        temperature, pressure = point["T_K"], point["P_MPa"]
+        if temperature <= 0 or pressure <= 0:
+            raise ValueError(f"T_K and P_MPa must be above 0, but they are {temperature:g} and {pressure:g}.")
+        # Gibbs energies relative to the liquid, in kJ/mol: latent heats, an ideal gas and incompressible solids.
+        undercooling = 1 - temperature / 220
+        vapour = 20 * undercooling + GAS_CONSTANT * temperature * math.log(pressure / 0.1)
+        solid = -8 * undercooling - 0.004 * (pressure - 0.1)
+        dense_solid = solid + 0.001 * (temperature - 148) - 0.001 * pressure
+        return {"phase": self.phases[int(np.argmin([vapour, 0, solid, dense_solid]))]}
+
+
+class Rows:
+    """The (N, d) points of a table, whose columns are named `axes`."""
+
+    def __init__(self, points: ArrayLike, axes: Sequence[str]) -> None:
+        self.axes, self.points = tuple(axes), np.asarray(points, float)
+        if self.points.ndim != 2 or not len(self.points) or self.points.shape[1] != len(self.axes):
+            raise ValueError(f"The points have the shape {self.points.shape}. Give a column for each of {self.axes}.")
+        if not np.isfinite(self.points).all():
+            raise ValueError("The points must all be finite numbers.")
+        spans = np.ptp(self.points, axis=0)
+        self._weights = 1 / np.where(spans > 0, spans, np.inf) ** 2
+
+    def nearest(self, point: Mapping[str, float]) -> int:
+        """Return the index of the nearest row, with each axis scaled to its range."""
+        return int(np.argmin((self.points - [point[axis] for axis in self.axes]) ** 2 @ self._weights))
+
+
+class TableSample:
+    """Any table of (N, d) points and their N phases. A point has the phase of the nearest row."""
+
+    def __init__(self, points: ArrayLike, axes: Sequence[str], phases: Sequence[str]) -> None:
+        self._rows = Rows(points, axes)
+        if len(phases) != len(self._rows.points):
+            raise ValueError(f"There are {len(self._rows.points)} points but {len(phases)} phases. Give one for each.")
+        names, self._codes = np.unique(np.asarray(phases, str), return_inverse=True)
+        self.axes, self.phases = self._rows.axes, tuple(map(str, names))
+
+    def __call__(self, point: Mapping[str, float]) -> dict[str, Any]:
+        return {"phase": self.phases[self._codes[self._rows.nearest(point)]]}
+
+
+class Mislabelled:
+    """A sample that names one of its other phases in a `share` of its readings, and does not say which."""
+
+    def __init__(self, sample: Diagram, share: float, seed: int = 0) -> None:
+        if not 0 <= share <= 1:
+            raise ValueError(f"The share of wrong labels is {share}. Give a number from 0 to 1.")
+        self.phases = sample.phases
+        self._sample, self._share, self._noise = sample, share, Noise(seed, branch=(1, 0))
+
+    def __call__(self, point: Mapping[str, float]) -> dict[str, Any]:
+        reading, rng = self._sample(point), self._noise.generator()
+        others = [phase for phase in self.phases if phase != reading["phase"]]
+        if others and rng.random() < self._share:
+            return {**reading, "phase": others[rng.integers(len(others))]}
+        return reading
