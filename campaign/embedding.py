@@ -18,46 +18,36 @@ SUM_TOLERANCE = 0.011  # of the total: thirds are typed as 0.33
 
 @dataclass(frozen=True)
 class Embedding:
-    """A map from d physical axes to e unit coordinates, linear once the logarithmic axes are taken as logarithms.
+    """A map from d physical axes to d unit coordinates.
 
-    An ordinary axis spans 0 to 1. A composition of k components becomes a regular simplex in k - 1 coordinates, with
-    edges of length 1, so that all its components count alike.
+    An ordinary axis spans 0 to 1 on its own scale. The components of a composition share one scale, which makes it a
+    regular simplex with edges of length 1, so that they all count alike.
     """
 
     floor: Array  # (d,) NaN for a linear axis; a logarithmic one takes anything lower, such as 0, as this
-    matrix: Array  # (d, e)
-    origin: Array  # (e,)
+    origin: Array  # (d,)
+    spans: Array  # (d,)
 
     @classmethod
-    def of(cls, axes: Sequence[Axis], bounds: Array, compositions: Sequence[Composition]) -> Self:
+    def of(cls, axes: Sequence[Axis], bounds: Array) -> Self:
         """Fit it to d axes and their (d, 2) bounds."""
-        names = [axis.name for axis in axes]
         floor = np.where([axis.log for axis in axes], bounds[:, 0] / 1000, np.nan)
         low, high = _straightened(bounds.T, floor)
         spans = np.where(high > low, high - low, np.abs(high) + (high == 0))
-        identity = np.eye(len(axes))
-        groups = [[names.index(name) for name in composition.components] for composition in compositions]
-        blocks = [identity[:, group] @ _simplex_basis(len(group)) / spans[group].max() for group in groups]
-        blocks += [identity[:, [i]] / spans[i] for i in range(len(axes)) if not any(i in group for group in groups)]
-        matrix = np.hstack(blocks)
-        return cls(floor, matrix, low @ matrix + np.minimum((high - low)[:, None] * matrix, 0).min(axis=0))
+        for composition in {axis.composition for axis in axes} - {None}:
+            components = [axis.composition == composition for axis in axes]
+            spans[components] = np.sqrt(2) * ((high - low)[components].max() or 1.0)
+        return cls(floor, low, spans)
 
     def __call__(self, points: Array) -> Array:
-        """Map (n, d) points to (n, e)."""
-        return _straightened(points, self.floor) @ self.matrix - self.origin
+        """Map (n, d) points to unit coordinates."""
+        return (_straightened(points, self.floor) - self.origin) / self.spans
 
 
 def _straightened(points: Array, floor: Array) -> Array:
     points, log = np.array(points, float), ~np.isnan(floor)
     points[:, log] = np.log(np.maximum(points[:, log], floor[log]))
     return points
-
-
-def _simplex_basis(k: int) -> Array:
-    """Return Helmert's (k, k - 1) basis of the plane where k components sum to 1, scaled to put corners 1 apart."""
-    order = np.arange(1, k)
-    basis = np.diag(order, -1)[:, :-1] - np.triu(np.ones((k, k - 1)))
-    return np.asarray(basis / np.sqrt(2 * order * (order + 1)))
 
 
 def sums_to(values: Array, total: float) -> bool:

@@ -39,6 +39,7 @@ class Space:
         axes: the d axes, and `names` their names.
         bounds: the lowest and the highest value of each axis, by name.
         points: the (N, d) points of the map.
+        dimensions: how many of the axes vary freely.
         thinned: whether those are a subset of the grid, which is then too large to hold.
     """
 
@@ -60,9 +61,10 @@ class Space:
         self._layout = layout = Layout.of(axes, compositions, samples, motors)
         self.axes, self.bounds, self.compositions = layout.axes, layout.bounds, layout.compositions
         self.names = tuple(axis.name for axis in self.axes)
+        self.dimensions = max(sum(low < high for low, high in self.bounds.values()) - len(self.compositions), 1)
         self.constraints, self.forbidden = tuple(constraints), tuple(forbidden)
         self.travel = Travel.of(layout.motors, [layout.stops(motor.name) for motor in layout.motors], reading_seconds)
-        self._embedding = Embedding.of(self.axes, np.array(list(self.bounds.values())), self.compositions)
+        self._embedding = Embedding.of(self.axes, np.array(list(self.bounds.values())))
         self.points, self.thinned = self._map(max(map_points, int(layout.samples.size) if layout.samples else 0))
         self.points.flags.writeable = False
         if not len(self.points):
@@ -145,7 +147,7 @@ class Space:
         return points[:limit], True
 
     def embed(self, points: ArrayLike) -> Array:
-        """Map (n, d) points, inside the bounds or not, to the (n, e) unit coordinates that models see."""
+        """Map (n, d) points, inside the bounds or not, to the (n, d) unit coordinates that models see."""
         return self._embedding(np.asarray(points, float).reshape(-1, len(self.names)))
 
     def allows(self, points: Array) -> NDArray[np.bool_]:

@@ -53,7 +53,6 @@ def test_distances_treat_all_components_alike(k):
     space = Space([T], compositions=[Composition(list("ABCDE")[:k], total=100, resolution=20)])
     np.testing.assert_allclose(space.points[:, :k].sum(axis=1), 100)
     corners = space.embed(np.column_stack([100 * np.eye(k), np.full(k, 300)]))
-    assert corners.shape == (k, k)
     assert [math.dist(*pair) for pair in itertools.combinations(corners, 2)] == pytest.approx([1] * math.comb(k, 2))
 
 

@@ -1,0 +1,264 @@
+"""`PhaseMapper`: readings in, suggestions and maps out. It is an `Optimizer` of bluesky-adaptive."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Self, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from phasescout.agents.mapping.acquisition import Acquisition
+from phasescout.agents.mapping.belief import Belief
+from phasescout.agents.mapping.ledger import Ledger
+from phasescout.agents.mapping.noise import Epsilon, Noise
+from phasescout.agents.mapping.observations import Observation, parse_id, parse_phase
+from phasescout.agents.mapping.priors import earlier_readings, load_map
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.importing import import_object
+from phasescout.campaign.maps import PhaseMap
+from phasescout.campaign.readings import Proposal, likeliest
+from phasescout.campaign.settings.model import MAX_BATCH, Method, ModelSettings
+from phasescout.campaign.settings.run import Goal
+from phasescout.campaign.settings.space import Region
+from phasescout.campaign.space import Space
+
+Array = NDArray[np.float64]
+T = TypeVar("T")
+
+MAX_READINGS = 20_000
+MAX_PHASES = 250
+
+
+class PhaseMapper:
+    """Chooses where to measure next, and says which phase is where.
+
+    Args:
+        space: where it may measure. Readings from anywhere else count all the same.
+        method: "fields", the default model, or "paper", the method of Zhu et al.
+        phases: where given, no other phase is accepted; otherwise a phase appears when it is first read.
+        epsilon: the chance that a reading is wrong: a number, a function of `{axis: value}`, or a confusion matrix
+            `epsilon[true phase][phase read]`. The default model learns it where it is None.
+        prior: a predicted map that guides the search: a `PhaseMap`, a table file or a campaign's folder.
+        target_error: `should_stop` is true once no more than this share of the map is wrong,
+        budget: or after this many readings,
+        time_limit: or after this many seconds.
+        device: where torch computes, such as "cuda".
+
+    Attributes:
+        goal: the three limits, which may be replaced at any time.
+        avoid: regions in which nothing more is suggested, which may be replaced likewise.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        method: Method = "fields",
+        phases: Sequence[str] | None = None,
+        epsilon: Epsilon | None = None,
+        prior: PhaseMap | str | PathLike[str] | None = None,
+        target_error: float | None = None,
+        budget: int | None = None,
+        time_limit: float | None = None,
+        seed: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.space = space
+        self.goal = _goal(target_error=target_error, budget=budget, time_limit=time_limit)
+        self.avoid: Sequence[Region] = ()
+        self._noise = Noise(epsilon, space, phases)
+        self._ledger = Ledger(space)
+        predicted = None if prior is None else load_map(prior, space)
+        self._belief = Belief(space, self._noise, method, predicted, seed, device)
+        self._refuse_excess([])
+        self._acquisition = Acquisition(space, self._belief, self._ledger, seed)
+        self._exhausted = False
+        self._started = time.monotonic()
+
+    @classmethod
+    def from_settings(cls, space: Space, settings: ModelSettings) -> Self:
+        """Build the mapper of a campaign file, with all that `[model.prior]` knows."""
+        epsilon = settings.epsilon
+        mapper = cls(
+            space,
+            method=settings.method,
+            phases=settings.phases,
+            epsilon=import_object(epsilon) if isinstance(epsilon, str) else epsilon,
+            prior=settings.prior.map,
+            seed=settings.seed,
+            device=settings.device,
+        )
+        mapper.recall(earlier_readings(settings.prior, space))
+        return mapper
+
+    @property
+    def readings(self) -> list[dict[str, Any]]:
+        """The readings that stand, oldest first, each with its "_id", its axes and its "phase"."""
+        readings = self._ledger.readings.items()
+        return [{"_id": key, **self.space.point(reading.row), "phase": reading.given} for key, reading in readings]
+
+    @property
+    def pending(self) -> list[dict[str, Any]]:
+        """The suggestions that are still being measured."""
+        return [{"_id": key, **self.space.point(row)} for key, row in self._ledger.pending.items()]
+
+    def ingest(self, points: Sequence[Mapping[str, Any]]) -> None:
+        """Take readings: a value for each axis, "phase", and optionally "epsilon" and "_id". Other keys are ignored.
+
+        A reading replaces an earlier one with its "_id". If any is wrong, `InputError` says why and none is taken.
+        """
+        readings = _each(points, "Reading", lambda point: (parse_id(point.get("_id")), self._observe(point)))
+        self._refuse_excess(readings)
+        for key, reading in readings:
+            self._ledger.record(key, reading)
+        self._believe()
+
+    def recall(self, points: Sequence[Mapping[str, Any]]) -> None:
+        """Take readings of earlier campaigns: they are evidence, but spend no budget and close no one-way axis."""
+        readings = _each(points, "Earlier reading", self._observe)
+        self._refuse_excess([(None, reading) for reading in readings])
+        self._ledger.earlier += readings
+        self._believe()
+
+    def retract(self, ids: Iterable[Hashable]) -> None:
+        """Forget the readings or failures with these ids, where there are any."""
+        for key in ids:
+            self._ledger.readings.pop(key, None)
+            self._ledger.failures.pop(key, None)
+        self._believe()
+
+    def propose(self, count: int = 1, position: Mapping[str, float] | None = None) -> list[Proposal]:
+        """Return up to `count` points, each with its reason, in a cheap order of travel. None is noted as pending.
+
+        `position` says where the motors stand; by default, they are at the last reading.
+        """
+        if not isinstance(count, int | np.integer) or not 0 <= count <= MAX_BATCH:
+            raise InputError(f"Cannot suggest {count!r} points. Ask for a whole number, up to {MAX_BATCH:,}.")
+        proposals = self._acquisition.propose(count, position or {}, self.avoid, self.goal)
+        self._exhausted = bool(count) and not proposals and not self._ledger.pending
+        return proposals
+
+    def suggest(self, num_points: int | None = 1, position: Mapping[str, float] | None = None) -> list[dict[str, Any]]:
+        """Return points that complement each other and those still pending, each with an "_id"; [] if none is left."""
+        proposals = self.propose(1 if num_points is None else num_points, position)
+        return self.register_suggestions([proposal.point for proposal in proposals])
+
+    def register_suggestions(self, suggestions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Note points as being measured, and return them, each with its own "_id" or a new one."""
+        parsed = _each(suggestions, "Suggestion", lambda point: (parse_id(point.get("_id")), self.space.row(point)))
+        ids = [self._ledger.new_id() if key is None else key for key, _ in parsed]
+        self._ledger.expect({key: row for key, (_, row) in zip(ids, parsed, strict=True)})
+        return [{"_id": None, **point} | {"_id": key} for key, point in zip(ids, suggestions, strict=True)]
+
+    def withdraw(self, ids: Iterable[Hashable]) -> None:
+        """Note that these suggestions will not be measured after all."""
+        for key in ids:
+            self._ledger.withdraw(key)
+
+    def register_failures(self, suggestions: Sequence[Mapping[str, Any]]) -> None:
+        """Note that these points gave no reading. One that fails twice is left alone, and its surroundings shunned."""
+        pending = self._ledger.pending
+
+        def parse(point: Mapping[str, Any]) -> tuple[Hashable, Array]:
+            key = parse_id(point.get("_id"))
+            return key, pending[key] if key in pending else self.space.row(point)
+
+        for key, row in _each(suggestions, "Failure", parse):
+            self._ledger.fail(self._ledger.new_id() if key is None else key, row)
+
+    def predict(self, points: ArrayLike | None = None, *, acquisition: bool = False) -> PhaseMap:
+        """Return the map at the space's points, or at any (m, d) others.
+
+        Its `acquisition` is filled on request, and wherever a suggestion has already paid for it.
+        """
+        rows = None if points is None else self._rows(points)
+        phases, probabilities = self._belief.probabilities(rows)
+        gains = self._belief.gains(rows, self._ledger.rows([])) if acquisition else None
+        return PhaseMap(
+            axes=self.space.axes,
+            points=self.space.points if rows is None else rows,
+            phases=phases,
+            probabilities=probabilities,
+            expected_error=self._belief.expected_error(),
+            acquisition=self._belief.latest_gains if gains is None and rows is None else gains,
+        )
+
+    def target_met(self) -> str | None:
+        """Say why `goal.target_error` is met, or return None."""
+        target = self.goal.target_error
+        if target is None or self._belief.error_bound() > target:
+            return None
+        return f"the target error of {100 * target:g}% is met: {self._belief.expected_error():.1%} is expected"
+
+    def should_stop(self) -> tuple[bool, str | None]:
+        """Say whether the campaign is over, and why."""
+        reason = self.target_met() or self.goal.spent(len(self._ledger.readings), time.monotonic() - self._started)
+        if reason is None and self._exhausted:
+            reason = "no point is left to measure"
+        return reason is not None, reason
+
+    def get_best_points(self) -> list[tuple[Hashable, dict[str, float], dict[str, Any]]]:
+        """Return the surest reading of each phase, as its id, its point, and its phase with the map's probability."""
+        readings = self._ledger.readings
+        phases, probabilities = self._belief.probabilities(self._ledger.rows(each.row for each in readings.values()))
+        best: dict[str, tuple[Hashable, dict[str, float], dict[str, Any]]] = {}
+        for (key, reading), chances in zip(readings.items(), probabilities, strict=True):
+            phase = likeliest(reading.chances)
+            chance = float(chances[phases.index(phase)])
+            if phase not in best or chance > best[phase][2]["probability"]:
+                best[phase] = key, self.space.point(reading.row), {"phase": phase, "probability": chance}
+        return list(best.values())
+
+    def _observe(self, point: Mapping[str, Any]) -> Observation:
+        if "phase" not in point:
+            raise InputError(f'It has no "phase", only {list(point)}. Report a failed one with register_failures.')
+        phase = parse_phase(point["phase"], self._noise.phases)
+        return self._noise.observe(self.space.row(point), phase, point.get("epsilon"))
+
+    def _refuse_excess(self, readings: Sequence[tuple[Hashable, Observation]]) -> None:
+        known = self._ledger.readings
+        if len(known) + len(self._ledger.earlier) + sum(key not in known for key, _ in readings) > MAX_READINGS:
+            raise InputError(f"That is too many readings: the limit is {MAX_READINGS:,}.")
+        phases = {*self._belief.named, *(name for _, reading in readings for name in reading.chances)}
+        if len(phases) > MAX_PHASES:
+            raise InputError(f"That makes {len(phases)} phases, and the limit is {MAX_PHASES}. Are these all phases?")
+
+    def _believe(self) -> None:
+        self._belief.update(self._ledger.evidence)
+        self._exhausted = False
+
+    def _rows(self, points: ArrayLike) -> Array:
+        expected = f"an (m, {len(self.space.names)}) array of finite values of {', '.join(self.space.names)}"
+        try:
+            rows = np.asarray(points, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The points must be {expected}: {error}") from None
+        rows = rows[:, None] if rows.ndim == 1 and len(self.space.names) == 1 else np.atleast_2d(rows)
+        if rows.shape[1:] != (len(self.space.names),) or not np.isfinite(rows).all():
+            raise InputError(f"The points, of shape {rows.shape}, must be {expected}.")
+        return rows
+
+
+def _each(points: Sequence[Mapping[str, Any]], kind: str, parse: Callable[[Mapping[str, Any]], T]) -> list[T]:
+    """Parse every mapping of a batch, saying in an error which one it concerns."""
+    parsed = []
+    for number, point in enumerate(points, start=1):
+        if not isinstance(point, Mapping):
+            raise InputError(f"{kind} {number} is {point!r:.60}. Give a list of mappings, one for each point.")
+        try:
+            parsed.append(parse(point))
+        except InputError as error:
+            raise InputError(f"{kind} {number}: {error}") from None
+    return parsed
+
+
+def _goal(**limits: float | None) -> Goal:
+    try:
+        goal = msgspec.convert({key: np.asarray(value).tolist() for key, value in limits.items()}, Goal)
+    except msgspec.ValidationError as error:
+        raise InputError(f"A limit for stopping is wrong: {error}.") from None
+    if (goal.target_error or 0) >= 1:
+        raise InputError(f"target_error is {goal.target_error:g}, but it is a share of the map. Write 2% as 0.02.")
+    return goal

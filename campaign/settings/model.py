@@ -1,0 +1,66 @@
+"""The `[model]` table of a campaign file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.settings.base import Section
+
+MAX_BATCH = 1000
+
+Method = Literal["fields", "paper"]
+
+
+class CatalogSettings(Section, frozen=True):
+    """`[model.prior.catalog]`: earlier runs whose events hold a position and a phase.
+
+    Attributes:
+        uri: the address of a Tiled server, or `folder` for the catalog of a campaign on this machine.
+        runs: uids or scan numbers.
+        phase_key: the data key of the phase.
+        keys: the data key of each motor whose key is not its own name.
+    """
+
+    runs: Annotated[tuple[str | int, ...], msgspec.Meta(min_length=1)]
+    uri: str | None = None
+    folder: Path | None = None
+    stream: str = "primary"
+    phase_key: str = "phase"
+    keys: dict[str, str] = {}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        if (self.uri is None) == (self.folder is None):
+            raise InputError('A catalog needs either a "uri" or a "folder".')
+
+
+class PriorSettings(Section, frozen=True):
+    """`[model.prior]`: what is known before the first reading.
+
+    Attributes:
+        map: a predicted map, which guides the search and yields to readings: a table, or a campaign's folder.
+        campaigns: folders of earlier campaigns on the same system, whose readings count like new ones.
+    """
+
+    map: Path | None = None
+    campaigns: tuple[Path, ...] = ()
+    catalog: CatalogSettings | None = None
+
+
+class ModelSettings(Section, frozen=True):
+    """`[model]`: how readings become a map, and how many points are suggested at a time.
+
+    Attributes:
+        phases: where given, no other phase is accepted.
+        epsilon: the chance that a reading is wrong; or the import path of a function of the point that gives it; or a
+            confusion matrix, `epsilon[true phase][phase read]`. Without it, the default model learns it.
+    """
+
+    method: Method = "fields"
+    phases: tuple[str, ...] | None = None
+    epsilon: float | str | dict[str, dict[str, float]] | None = None
+    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
+    device: str = "cpu"
+    batch: Annotated[int, msgspec.Meta(ge=1, le=MAX_BATCH)] = 1
+    prior: PriorSettings = PriorSettings()
