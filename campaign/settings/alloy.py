@@ -11,6 +11,7 @@ from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.base import Count, Positive, Section
 
 Row: TypeAlias = tuple[int, int, int]
+Ordering = Annotated[str, msgspec.Meta(pattern=r"^\d+ x \((0|\d+/\d+) (0|\d+/\d+) (0|\d+/\d+)\)$")]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -76,6 +77,10 @@ class AlloySettings(Section, frozen=True, kw_only=True):
             raise InputError('give either "primitive", a structure file, or "crystal", but not both')
         if not all(self.species) or all(len(allowed) < 2 for allowed in self.species):
             raise InputError('"species" lists those allowed on each site of the cell, and one site needs two or more')
+        if self.vacancy != "X" and any("X" in allowed for allowed in self.species):
+            raise InputError(
+                f'"species" has X, which is no element, but "vacancy" is {self.vacancy}. Use one of the two'
+            )
         if not all(map(math.isfinite, [*self.cutoffs, *self.reference_energies.values()])):
             raise InputError('"cutoffs" and "reference_energies" must be finite numbers')
         for supercell in self.supercells:
@@ -106,14 +111,16 @@ class OrderingSettings(Section, frozen=True, kw_only=True):
         temperature: the axis that holds the temperature, in K.
         composition: the axis that holds each species' share of its sublattice. One species a sublattice is left out.
         phases: a name for each ordering that is expected, such as `L1_0 = "1 x (0 1/2 1/2)"`.
+        start: the temperature from which each run is cooled, which must lie above every transition.
         members: how many fits of the ensemble vote on each reading.
     """
 
     expansion: Path
     temperature: str
     composition: dict[str, str]
-    phases: dict[str, str] = {}
-    size: Annotated[int, msgspec.Meta(ge=4, le=32)] = 8
+    phases: dict[str, Ordering] = {}
+    size: Annotated[int, msgspec.Meta(ge=6, le=32)] = 8
+    start: Positive = 2000.0
     cycles: Annotated[int, msgspec.Meta(ge=10, le=1_000_000)] = 600
     members: Count = 8
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.3

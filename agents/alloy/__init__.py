@@ -1,0 +1,1 @@
+"""The alloy learner: a cluster expansion trained by active learning. It needs the extra `alloy`."""

@@ -1,0 +1,58 @@
+"""The figures of an alloy campaign, drawn from its folder alone."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+from phasescout.campaign.alloy_files import AlloyFiles, Profile
+from phasescout.campaign.entries import Summary
+from phasescout.campaign.folder import Folder
+from phasescout.console.colours import FIRST_COLOURS, INK
+from phasescout.console.figures.canvas import Picture
+
+_ORANGE, _BLUE = FIRST_COLOURS[1], FIRST_COLOURS[4]
+_SIZE = 5.6, 4.2
+
+
+def alloy_figures(folder: Folder) -> dict[str, Figure]:
+    """By title: the learning curve once there is a fit, and an annealing run once one has been chosen from."""
+    figures = {}
+    state, trajectory = folder.state(), AlloyFiles(folder.path).trajectory
+    if fits := [summary for summary in state.summaries if summary.expected_error is not None]:
+        figures["Learning curve"] = _learning_curve(fits, state.goal.target_error)
+    if trajectory.exists():
+        figures["Energy and uncertainty along a trajectory"] = _trajectory(Profile.load(trajectory))
+    return figures
+
+
+def _learning_curve(fits: Sequence[Summary], target: float | None) -> Figure:
+    figure = Picture(*_SIZE, layout="constrained")
+    axes = figure.subplots()
+    sizes = [fit.details["structures"] for fit in fits]
+    axes.plot(sizes, [1e3 * (fit.expected_error or 0) for fit in fits], ".-", color=_BLUE, label="held out")
+    axes.plot(sizes, [1e3 * fit.details["training_error"] for fit in fits], ".-", color=_ORANGE, label="training")
+    if target is not None:
+        axes.axhline(1e3 * target, color=INK, linestyle="--", linewidth=1, label="target")
+    if any(fit.expected_error for fit in fits):
+        axes.set_yscale("log")
+        axes.yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter()
+        )
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Training structures", ylabel="RMS error (meV/site)")
+    axes.legend(frameon=False)
+    return figure
+
+
+def _trajectory(profile: Profile) -> Figure:
+    figure = Picture(*_SIZE, layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True)
+    for axes, values, label in ((top, profile.mean, "Mean energy"), (bottom, profile.deviation, "Std. dev.")):
+        axes.plot(1e3 * values, color=_BLUE, linewidth=1)
+        axes.plot(profile.chosen, 1e3 * values[profile.chosen], "o", color=_ORANGE, mec=INK, label="chosen")
+        axes.set_ylabel(f"{label} (meV/site)")
+    bottom.set_xlabel("Frame in the trajectory")
+    figure.legend(*top.get_legend_handles_labels(), loc="outside upper right", frameon=False)
+    figure.align_ylabels()
+    return figure
