@@ -13,6 +13,7 @@ INK = "#1f2933"
 BLANK = "#e4e7eb"  # a map with no phase yet
 UNUSED = "#52606d"  # a reading that failed or was retracted
 NEXT = "#ffffff"
+CURVE, TARGET = "#0072b2", "#d55e00"
 # Okabe and Ito's colours for colour-blind readers. The later ones are computed.
 FIRST_COLOURS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#0072b2", "#d55e00", "#cc79a7")
 COLOURS = 97  # after so many they repeat, with other markers

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -19,6 +21,10 @@ from phasescout.campaign.state import CampaignState
 from phasescout.console import colours
 from phasescout.console.geometry.frame import Array, round_levels
 
+if TYPE_CHECKING:
+    from phasescout.agents.mapping.mapper import PhaseMapper
+
+MapSource: TypeAlias = "PhaseMap | PhaseMapper | Folder | str | PathLike[str]"
 Panel: TypeAlias = Literal["phases", "acquisition", "uncertainty"]
 TITLES: dict[Panel, str] = {"phases": "Likeliest phase", "acquisition": "Acquisition", "uncertainty": "Uncertainty"}
 LONGEST_NAME = 32  # characters of a phase's name that a legend shows
@@ -103,8 +109,7 @@ class Scene:
 
     @classmethod
     def of_folder(cls, folder: Folder) -> Self:
-        state = ColouredState.of(folder)
-        return cls.of_campaign(load_map(folder), state)
+        return cls.of_campaign(map_of(folder), ColouredState.of(folder))
 
     @cached_property
     def styles(self) -> dict[str, colours.Style]:
@@ -150,7 +155,18 @@ class Scene:
         return min(0.022, max(0.26 / math.sqrt(len(self.points) + 1), 0.007))
 
 
-def load_map(folder: Folder) -> PhaseMap:
+def folder_of(campaign: Folder | str | PathLike[str]) -> Folder:
+    return campaign if isinstance(campaign, Folder) else Folder(Path(campaign))
+
+
+def map_of(source: MapSource) -> PhaseMap:
+    """The map itself, a campaign's latest, or a mapper's present one."""
+    if isinstance(source, PhaseMap):
+        return source
+    if not isinstance(source, Folder | str | PathLike):
+        return source.predict(acquisition=True)
+    folder = folder_of(source)
+    folder.open().close()
     if not folder.map.exists():
         raise InputError(f"{folder.path} has no phase map. Its agent has not made one yet, or it maps no phases.")
     return PhaseMap.load(folder.map)

@@ -1,11 +1,13 @@
 """The figure that everything is drawn on."""
 
+from base64 import b64encode
 from io import BytesIO
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 DPI = 130
+PRINT_DPI = 300
 
 
 class Picture(Figure):
@@ -24,6 +26,11 @@ def rendered(figure: Figure, kind: str, dpi: int = DPI) -> bytes:
     file = BytesIO()
     figure.savefig(file, format=kind, dpi=dpi)
     return file.getvalue()
+
+
+def data_url(figure: Figure) -> str:
+    """The figure as a PNG that a web page holds within itself."""
+    return f"data:image/png;base64,{b64encode(rendered(figure, 'png')).decode()}"
 
 
 def literal(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -26,14 +26,11 @@ from phasescout.console.geometry import shapes
 from phasescout.console.geometry.frame import Frame
 from phasescout.console.geometry.section import Section
 from phasescout.console.geometry.slicing import choose_sections
-from phasescout.console.scene import TITLES, Panel, Scene, Shading
-
-if TYPE_CHECKING:
-    from phasescout.agents.mapping.mapper import PhaseMapper
+from phasescout.console.scene import TITLES, MapSource, Panel, Scene, Shading, folder_of, map_of
 
 
 def draw_map(
-    phase_map: "PhaseMap | PhaseMapper | Folder | str | PathLike[str]",
+    phase_map: MapSource,
     readings: Iterable[Mapping[str, Any] | Reading] = (),
     next_points: Iterable[Mapping[str, Any]] = (),
     *,
@@ -55,11 +52,10 @@ def draw_map(
     elif isinstance(phase_map, Folder | str | PathLike):
         if list(readings) or list(next_points):
             raise InputError("A campaign's folder brings its own readings and next points. Leave them out.")
-        scene = Scene.of_folder(phase_map if isinstance(phase_map, Folder) else Folder(Path(phase_map)))
+        scene = Scene.of_folder(folder_of(phase_map))
     else:
         mapper = phase_map
-        predicted = mapper.predict(acquisition=True)
-        scene = Scene.of_map(predicted, list(readings) or mapper.readings, list(next_points) or mapper.pending)
+        scene = Scene.of_map(map_of(mapper), list(readings) or mapper.readings, list(next_points) or mapper.pending)
     return draw_scene(scene, panels, axes, at)
 
 

@@ -62,8 +62,7 @@ class PanelDrawing:
 
     def curve(self, shading: Shading) -> None:
         """A strip's quantity, as a curve over its one axis."""
-        x = self.section.paper(self.section.raster[0])[:, 0]
-        values = np.where(self.section.inside[0], self.section.sample(shading.values)[0], np.nan)
+        x, values = shapes.profile(self.section, shading.values)
         self.axes.fill_between(x, values, color=shading.colours[len(shading.colours) // 3], linewidth=0)
         self.axes.plot(x, values, color=shading.colours[-1], linewidth=1.2)
         for place, _ in self.section.place(self.scene.next_points):

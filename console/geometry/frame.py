@@ -43,7 +43,7 @@ class Frame:
         self.balances: dict[int, int] = {}
         for composition in {axis.composition for axis in axes} - {None}:
             components = [column for column in varying if axes[column].composition == composition]
-            self.balances |= {column: components[0] for column in components[1:]}
+            self.balances |= dict.fromkeys(components[1:], components[0])
         self.free = [column for column in varying if column not in self.balances.values()] or [0]
         self._levels = {column: np.unique(points[:, column]) for column in self.free}
 

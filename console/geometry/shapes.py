@@ -23,7 +23,7 @@ class Boundary(NamedTuple):
 
 
 class Field(NamedTuple):
-    """Where one phase is the likeliest. Holes run against the other rings, and `room` is the free radius at `middle`."""
+    """Where one phase is the likeliest. Holes run against the other rings. `room` is the free radius at `middle`."""
 
     phase: str
     rings: list[Array]
@@ -70,6 +70,11 @@ def bands(section: Section, values: Array, levels: Array) -> list[list[Array]]:
     """The rings of the area between each two successive levels of (N,) values."""
     contours = _contours(section, section.sample(values))
     return [_rings(contours, low, high) for low, high in pairwise([-np.inf, *levels[1:-1], np.inf])]
+
+
+def profile(section: Section, values: Array) -> tuple[Array, Array]:
+    """(N,) values along a strip: the physical positions, and the value at each, or NaN in a gap."""
+    return section.paper(section.raster[0])[:, 0], np.where(section.inside[0], section.sample(values)[0], np.nan)
 
 
 def covered(section: Section) -> list[Array]:

@@ -1,0 +1,70 @@
+"""How long a reading takes from the journal to the screen, with 2,000 readings on the page already.
+
+    python -m benchmarks.page
+
+The page is a real `phasescout ui` in headless Chromium. This script writes the record as an agent does: the reading
+and the next suggestion, then a new map. The clock runs from just before the write to the first frame that the browser
+paints with the reading's marker. Reloading the whole page is timed beside it.
+"""
+
+import random
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from phasescout.campaign.entries import Suggestion, Summary, Withdrawal
+from phasescout.campaign.maps import PhaseMap
+from tests.console.browsing import chromium, served
+from tests.console.sample_maps import append, reading, sample_folder
+
+READINGS = 2000
+REPEATS = 12
+GOAL = 1.0
+CASES = [("plane", 4), ("plane", 70), ("ternary", 12), ("cube", 12)]
+
+# Resolves with the time of the frame after the one in which reading `number` has a marker.
+PAINTED = """number => new Promise(resolve => {
+    const drawn = () => [...document.querySelectorAll('#phases path.point')].some(mark => mark.__data__.data === number);
+    const look = () => requestAnimationFrame(drawn() ? () => resolve(Date.now() / 1000) : () => setTimeout(look, 10));
+    look();
+})"""
+
+
+def delays(page, folder):
+    """Return the seconds that each of several new readings took to show."""
+    phase_map, rng, found = PhaseMap.load(folder.map), random.Random(0), []
+    [upcoming] = folder.state().outstanding.values()
+    for number in range(READINGS + 1, READINGS + REPEATS + 1):
+        # At any moment of the page's polling, once it has drawn all that came before.
+        page.wait_for_timeout(1200 + 300 * rng.random())
+        probabilities = phase_map.probabilities ** rng.uniform(0.9, 1.1)
+        phase_map = replace(phase_map, probabilities=probabilities / probabilities.sum(axis=1, keepdims=True))
+        taken = reading(f"r{number}", {**upcoming.point, "phase": phase_map.phases[0]})
+        done, start = Withdrawal(time=taken.time, id=upcoming.id, reason="read"), time.time()
+        upcoming = Suggestion(time=start, id=f"s{number}", point=upcoming.point, reason="again")
+        append(folder, taken, done, upcoming, Summary(time=start, readings=number, expected_error=0.003))
+        phase_map.save(folder.map)
+        found.append(page.evaluate(PAINTED, number) - start)
+    return found
+
+
+def main():
+    print(f"{'space':<9}{'phases':>7}{'median (s)':>12}{'worst (s)':>11}{'goal (s)':>10}{'reload (s)':>12}")
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        for kind, phases in CASES:
+            folder = sample_folder(Path(scratch, f"{kind}{phases}"), kind, phases, READINGS)
+            with served(folder.path) as url, browser.new_page(viewport={"width": 1500, "height": 950}) as page:
+                page.goto(url)
+                page.wait_for_selector("#phases path.point", timeout=120_000)
+                page.wait_for_timeout(2000)
+                found, start = delays(page, folder), time.time()
+                page.reload()
+                reload = page.evaluate(PAINTED, READINGS + REPEATS) - start
+            row = f"{statistics.median(found):>12.2f}{max(found):>11.2f}{GOAL:>10.2f}{reload:>12.2f}"
+            print(f"{kind:<9}{phases:>7}{row}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

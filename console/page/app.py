@@ -1,0 +1,160 @@
+"""The Dash application: a timer that refreshes the page, the clicks that fill its forms, and the buttons that act."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dash import ALL, Dash, Input, Output, State, ctx, html, no_update, set_props
+from flask import Response
+
+from phasescout.campaign.errors import InputError, RecordError
+from phasescout.console.geometry.frame import Plane
+from phasescout.console.geometry.section import Section
+from phasescout.console.page import details, flat, forms, layout
+from phasescout.console.page.layout import field_id
+from phasescout.console.page.parts import Choices, Refresh, fill_point
+from phasescout.console.page.watcher import Watcher, section_of
+
+# These reach the page as a message. Anything else is a bug, and gets its traceback in the terminal.
+EXPECTED = (InputError, RecordError, OSError)
+SILENCE_SECONDS = 5
+
+
+def build_app(watcher: Watcher, prefix: str) -> Dash:
+    app = Dash(
+        __name__,
+        title="PhaseScout",
+        update_title=None,
+        url_base_pathname=prefix,
+        assets_folder=str(Path(__file__).parent / "assets"),
+        add_log_handler=False,
+        shared_storage=None,
+        enable_mcp=False,
+    )
+    app.layout = layout.skeleton(watcher.folder.path.name)
+    _keep_fresh(app, watcher)
+    _take_clicks(app, watcher)
+    _take_actions(app, watcher)
+
+    @app.server.get(f"{prefix}report.html")
+    def report() -> Response:
+        from phasescout.console.report import report_html
+
+        try:
+            return Response(report_html(watcher.folder), mimetype="text/html")
+        except EXPECTED as error:
+            return Response(str(error), 409, mimetype="text/plain")
+
+    return app
+
+
+def _keep_fresh(app: Dash, watcher: Watcher) -> None:
+    @app.callback(
+        Output("seen", "data"),
+        Input("tick", "n_intervals"),
+        Input("plane", "value"),
+        Input({"slider": ALL}, "value"),
+        Input("follow", "value"),
+        Input(field_id("reading"), "value"),
+        State("seen", "data"),
+        # Dash drops an answer that a newer call has overtaken, so the timer waits for a slow one.
+        running=[(Output("tick", "disabled"), True, False)],
+    )
+    def refresh(tick: int, plane: int | None, _: object, follow: list[str], reading: object, seen: Any) -> Any:
+        sliders = {each["id"]["slider"]: each["value"] for each in ctx.inputs_list[2]}
+        try:
+            with watcher.latest():
+                now, trouble = Refresh(watcher, Choices(plane, sliders, bool(follow), reading), seen).run(), ""
+        except EXPECTED as error:
+            now, trouble = dict(seen), str(error)
+        if trouble != seen.get("trouble"):
+            set_props("trouble", {"children": trouble})
+        # The beat changes about once a second, and tells the watchdog that the server still answers.
+        now |= {"trouble": trouble, "beat": (tick or 0) // 6}
+        return no_update if now == seen else now
+
+    app.clientside_callback(
+        f"(_, heard) => !(heard > 0 && Date.now() - heard > {1000 * SILENCE_SECONDS} && !document.hidden)",
+        Output("lost", "hidden"),
+        Input("watchdog", "n_intervals"),
+        State("seen", "modified_timestamp"),
+    )
+
+
+def _take_clicks(app: Dash, watcher: Watcher) -> None:
+    def shown(seen: Mapping[str, Any]) -> Section:
+        plane, held = seen["view"]
+        assert watcher.frame is not None
+        return section_of(watcher.frame, Plane(*plane), tuple(map(tuple, held)))
+
+    graphs = [Input(graph, "clickData") for graph in ("phases", "acquisition", "uncertainty", "solid")]
+
+    @app.callback(*graphs, State("seen", "data"), prevent_initial_call=True)
+    def choose(*arguments: Any) -> None:
+        clicked = ctx.triggered[0]["value"]["points"][0]
+        with watcher.latest():
+            section, about = shown(arguments[-1]), ""
+            if number := forms.chosen_number(clicked.get("customdata"), watcher.state):
+                set_props(field_id("reading"), {"value": number})
+                point: Mapping[str, Any] = list(watcher.state.readings.values())[number - 1].point
+            elif ctx.triggered_id != "solid" and watcher.phase_map is not None:
+                row = flat.nearest_point(section, clicked["x"], clicked["y"])
+                point = dict(zip(section.frame.names, row.tolist(), strict=True))
+                chances = list(details.chances_at(watcher.phase_map, section.frame, row).items())[:3]
+                about = "Where you clicked: " + ", ".join(f"{phase} {chance:.0%}" for phase, chance in chances)
+            else:
+                return
+            fill_point(section.frame, point)
+            set_props("at-point", {"children": about})
+
+    @app.callback(Input("phases", "selectedData"), State("seen", "data"), prevent_initial_call=True)
+    def outline(selection: Mapping[str, Any] | None, seen: Mapping[str, Any]) -> None:
+        if not selection or "range" not in selection:
+            return
+        with watcher.latest():
+            section = shown(seen)
+        for column, ends in enumerate(flat.boxed(section, selection["range"]["x"], selection["range"]["y"])):
+            for end, value in zip(("low", "high"), ends or (None, None), strict=True):
+                set_props(field_id(f"{end}-{column}"), {"value": "" if value is None else f"{value:.5g}"})
+        set_props("region", {"open": True})
+
+    @app.callback(Input("suggested", "n_clicks"), prevent_initial_call=True)
+    def use_suggestion(_: int) -> None:
+        with watcher.latest():
+            if watcher.frame is not None and watcher.state.outstanding:
+                fill_point(watcher.frame, next(iter(watcher.state.outstanding.values())).point)
+
+
+def _take_actions(app: Dash, watcher: Watcher) -> None:
+    app.clientside_callback(
+        "() => true", Output("confirm-stop", "displayed"), Input("ask-stop", "n_clicks"), prevent_initial_call=True
+    )
+
+    @app.callback(
+        Output("message", "children"),
+        Input({"button": ALL}, "n_clicks"),
+        Input("confirm-stop", "submit_n_clicks"),
+        State({"field": ALL}, "value"),
+        running=[(Output("controls", "disabled"), True, False)],
+        prevent_initial_call=True,
+    )
+    def act(*_: object) -> Any:
+        button = "stop" if ctx.triggered_id == "confirm-stop" else ctx.triggered_id["button"]
+        fields = {each["id"]["field"]: each.get("value") for each in ctx.states_list[0]}
+        try:
+            return html.Div(_act(watcher, button, fields), className="done")
+        except EXPECTED as error:
+            return html.Div(str(error), className="refused")
+
+
+def _act(watcher: Watcher, button: str, fields: forms.Fields) -> str:
+    if button == "start":
+        return watcher.start(forms.settings_of(fields, watcher.folder.path))
+    with watcher.latest():
+        action = forms.action_of(button, fields, watcher.frame.names if watcher.frame else [], watcher.state)
+    confirmation = watcher.steer(action)
+    if button == "enter":
+        # The next reading must not inherit this one's phase by a slip of the hand.
+        set_props(field_id("phase"), {"value": ""})
+        set_props("at-point", {"children": ""})
+    return confirmation

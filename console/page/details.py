@@ -1,0 +1,101 @@
+"""All that is known of one reading: its verdict, its probabilities, its raw pattern and its values."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from dash import dcc, html
+from dash.development.base_component import Component
+
+from phasescout.campaign import raw
+from phasescout.campaign.entries import Reading
+from phasescout.campaign.journal import Journal
+from phasescout.campaign.maps import PhaseMap
+from phasescout.campaign.readings import likeliest
+from phasescout.console import colours, wording
+from phasescout.console.geometry.frame import Array, Frame
+from phasescout.console.page.plots import Plot, axis, plot
+from phasescout.console.page.watcher import Watcher
+
+MOST_ROWS = 12
+MOST_VALUES = 60
+MOST_ARRAYS = 3
+SHORTEST_CURVE = 17  # a shorter array is a vector of values, not a pattern
+IMAGE_PIXELS = 256
+
+
+def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = ()) -> Component:
+    body = [html.Tr([html.Td(cell) for cell in row]) for row in rows]
+    return html.Table(html.Tbody([html.Tr([html.Th(title) for title in head]), *body]))
+
+
+def chances_at(phase_map: PhaseMap, frame: Frame, point: Array) -> dict[str, float]:
+    """The map's probabilities at its point nearest to a (d,) one, the likeliest first."""
+    nearest = np.square((frame.straight - frame.straighten(point)) / frame.spans).sum(axis=1).argmin()
+    chances = zip(phase_map.phases, phase_map.probabilities[nearest].tolist(), strict=True)
+    return dict(sorted(chances, key=lambda pair: -pair[1]))
+
+
+def verdict(watcher: Watcher, number: int) -> list[Component]:
+    """What the reading was taken for, beside what the map now makes of its point."""
+    state, phase_map, frame = watcher.state, watcher.phase_map, watcher.frame
+    reading = list(state.readings.values())[number - 1]
+    phase = f"{likeliest(reading.phase)}: " if reading.phase else ""
+    parts = [
+        html.P([html.B(phase), wording.status_text(state, reading)]),
+        html.P(wording.point_text(reading.point)),
+        html.P(wording.time_text(reading.time), className="hint"),
+    ]
+    if phase_map and frame and all(isinstance(reading.point.get(name), float | int) for name in frame.names):
+        mapped = chances_at(phase_map, frame, np.array([reading.point[name] for name in frame.names], float))
+        read = _as_read(reading, list(mapped))
+        names = sorted({**read, **mapped}, key=lambda name: -max(read.get(name, 0), mapped.get(name, 0)))
+        rows = [[name, _percent(read.get(name)), _percent(mapped.get(name))] for name in names[:MOST_ROWS]]
+        parts.append(table(rows, ("Phase", "As read", "On the map")))
+    return parts
+
+
+def raw_data(journal: Journal, reading: Reading) -> list[Component]:
+    """The reduced pattern where there is one, or else the event's arrays; and then every value."""
+    document = raw.find_document(journal, reading.document) if reading.document else None
+    data: dict[str, Any] = {**(document[1].get("data", {}) if document else {}), **reading.values}
+    arrays = {name: array for name, value in data.items() if (array := _drawable(value)) is not None}
+    if pattern := raw.find_pattern(journal, reading.id):
+        plots = [_curve("Intensity", pattern.intensity, pattern.axis)]
+    else:
+        plots = [(_curve if array.ndim == 1 else _image)(name, array) for name, array in arrays.items()]
+    graphs = [dcc.Graph(figure=each, config={"displayModeBar": False}, className="raw") for each in plots[:MOST_ARRAYS]]
+    values = [[name, wording.value_text(value)] for name, value in data.items() if name not in arrays]
+    return [*graphs, *([table(values[:MOST_VALUES], ("Key", "Value"))] if values else [])]
+
+
+def _as_read(reading: Reading, phases: Sequence[str]) -> dict[str, float]:
+    """The reading's probability vector. A label shares its epsilon among the other phases."""
+    if not isinstance(reading.phase, str):
+        return dict(reading.phase or {})
+    epsilon, others = reading.epsilon or 0.0, [name for name in phases if name != reading.phase]
+    return {name: epsilon / len(others) for name in others} | {reading.phase: 1 - epsilon}
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def _drawable(value: Any) -> Array | None:
+    try:
+        array = np.asarray(value, float).squeeze()
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim in (1, 2) and array.size >= SHORTEST_CURVE else None
+
+
+def _curve(name: str, values: Array, positions: Array | None = None) -> Plot:
+    x = np.arange(len(values)) if positions is None else positions
+    trace = {"x": x.tolist(), "y": values.tolist(), "line": {"color": colours.INK, "width": 1}, "hoverinfo": "x+y"}
+    return plot([trace], xaxis=axis(""), yaxis=axis(name), height=190, margin={"l": 10, "r": 6, "t": 8, "b": 24})
+
+
+def _image(name: str, values: Array) -> Plot:
+    step = max(values.shape) // IMAGE_PIXELS + 1
+    trace = {"type": "heatmap", "z": values[::step, ::step].tolist(), "dx": step, "dy": step, "colorscale": "Viridis"}
+    return plot([trace], xaxis=axis(name), yaxis=axis(""), height=260, margin={"l": 10, "r": 6, "t": 8, "b": 24})

@@ -1,0 +1,94 @@
+"""A map of three axes as a stack of slices that can be turned: a box, a prism or a tetrahedron."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from phasescout.console import colours
+from phasescout.console.geometry import shapes
+from phasescout.console.geometry.frame import Array
+from phasescout.console.geometry.section import Section
+from phasescout.console.geometry.triangle import CORNERS
+from phasescout.console.page.plots import Plot, coordinates, literal, plot, strokes
+from phasescout.console.scene import Scene
+
+SYMBOLS = ("circle", "square", "diamond")  # the markers that Plotly has in three dimensions
+
+
+def solid_plot(scene: Scene, shown: Section, others: Sequence[Section]) -> Plot:
+    """The slice that the flat panels show is opaque, and the others let the readings be seen through them."""
+    traces = [_sheet(scene, section, 1.0 if section is shown else 0.4) for section in [shown, *others]]
+    outlines = [_lift(each, each.physical(ring)) for each in [shown, *others] for ring in shapes.covered(each)]
+    traces.append(strokes(outlines, 1.5, type="scatter3d"))
+    labels, size = np.array(scene.labels, object), 200 * scene.marker_size
+    for phase, style in scene.styles.items():
+        rows = np.flatnonzero(labels == phase)
+        symbol = style.marker if style.marker in SYMBOLS else "circle"
+        marker = {"size": size, "symbol": symbol, "color": style.colour, "line": {"color": colours.INK, "width": 1}}
+        hover = {"customdata": (rows + 1).tolist(), "hovertemplate": "Reading %{customdata}<extra></extra>"}
+        traces.append(_dots(_lift(shown, scene.points[rows]), mode="markers", marker=marker, **hover))
+    star = {"size": 9, "symbol": "diamond", "color": colours.NEXT, "line": {"color": "black", "width": 2}}
+    upcoming = {"mode": "markers+text", "marker": star, "text": "next", "hoverinfo": "skip"}
+    traces.append(_dots(_lift(shown, scene.next_points), **upcoming))
+    frame, [height] = shown.frame, shown.held
+    scales: Plot = {}
+    for name, column in zip(("xaxis", "yaxis", "zaxis"), (*shown.plane, height), strict=True):
+        assert column is not None
+        scales[name] = {
+            "title": {"text": literal(frame.title(column))},
+            "type": "log" if frame.axes[column].log else "linear",
+            "visible": not shown.triangle or column == height,
+            "tickfont": {"size": 11},
+            "nticks": 6,
+            "showgrid": not shown.triangle,
+            "zeroline": False,
+            "showline": True,
+        }
+    if shown.triangle:
+        floor = frame.unstraighten(frame.low)[height]
+        corners = np.column_stack([1.24 * CORNERS - 0.24 * CORNERS.mean(axis=0), np.full(3, floor)])
+        traces.append(_dots(corners, mode="text", text=list(map(literal, shown.triangle.titles)), hoverinfo="skip"))
+    camera = {"eye": {"x": 0.7, "y": -1.9, "z": 0.62}, "projection": {"type": "orthographic"}}
+    view = {"aspectmode": "manual", "aspectratio": {"x": 1.4, "y": 1.25, "z": 1.3}, "camera": camera}
+    margin = dict.fromkeys("lrtb", 0)
+    return plot(traces, scene=scales | view, margin=margin, uirevision=str(shown.plane))
+
+
+def _dots(places: Array, **look: object) -> Plot:
+    return {"type": "scatter3d", **coordinates(places), **look}
+
+
+def _lift(section: Section, points: Array) -> Array:
+    """Place (n, d) physical points in three dimensions."""
+    frame, [height] = section.frame, section.held
+    flat = section.place(points)
+    if section.triangle and frame.balances.get(height) == frame.balances[section.plane.x]:
+        # The fourth component leaves the other three less room, so the prism narrows to a tetrahedron.
+        share = (points[:, [height]] - frame.low[height]) / frame.spans[height]
+        flat = (1 - share) * flat + share * CORNERS.mean(axis=0)
+    return np.column_stack([flat, points[:, height]])
+
+
+def _sheet(scene: Scene, section: Section, opacity: float) -> Plot:
+    """A slice as a mesh, with one rectangle for each run of one phase along a row of pixels."""
+    phase_map = scene.phase_map
+    tints = [scene.styles[phase].tint if phase in scene.styles else colours.BLANK for phase in phase_map.phases]
+    winner = section.sample(phase_map.probabilities).argmax(axis=-1) if tints else np.zeros(section.shape, int)
+    cells = np.where(section.inside[:-1, :-1] & section.inside[1:, :-1], winner[:-1, :-1], -1)
+    rows, edges = np.nonzero(np.diff(cells, axis=1, prepend=-2, append=-2))
+    runs = np.flatnonzero(rows[:-1] == rows[1:])
+    runs = runs[cells[rows[runs], edges[runs]] >= 0]
+    row, start, end = rows[runs], edges[runs], edges[runs + 1]
+    corners = section.raster[np.concatenate([row, row, row + 1, row + 1]), np.concatenate([start, end, end, start])]
+    first, second, third, fourth = np.arange(len(corners)).reshape(4, -1).tolist()
+    return {
+        **coordinates(_lift(section, section.physical(corners))),
+        "type": "mesh3d",
+        "i": first + first,
+        "j": second + third,
+        "k": third + fourth,
+        "facecolor": 2 * [(tints or [colours.BLANK])[phase] for phase in cells[row, start]],
+        "opacity": opacity,
+        "lighting": {"ambient": 1, "diffuse": 0, "specular": 0},
+        "hoverinfo": "skip",
+    }
