@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phasescout.devices.noise import Noise
-
-GAS_CONSTANT = 8.314462e-3  # kJ / (mol K)
+from phasescout.physics.equilibrium import GAS_CONSTANT
 
 
 class Diagram(Protocol):

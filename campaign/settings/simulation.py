@@ -7,16 +7,18 @@ from typing import Annotated, Literal
 import msgspec
 
 from phasescout.campaign.errors import InputError
-from phasescout.campaign.settings.base import NonNegative, Positive, Section
+from phasescout.campaign.settings.alloy import OrderingSettings
+from phasescout.campaign.settings.base import NonNegative, Section
 
 MAX_WORKERS = 1024
 
-SampleName = Literal["four-phase", "two-phase", "skyrmion", "diffraction", "alloy-energy", "alloy-order"]
+SampleName = Literal["four-phase", "two-phase", "skyrmion", "diffraction"]
+_SAMPLE_KEYS = ("sample", "table", "patterns", "function", "ordering")
 _Pixels = Annotated[int, msgspec.Meta(ge=8, le=8192)]
 
 
 class SimulationSettings(Section, frozen=True):
-    """At most one of `sample`, `table`, `patterns` and `function` is measured; with none, a made-up diagram.
+    """One of `sample`, `table`, `patterns`, `function` and `ordering` is measured, or else a made-up diagram.
 
     Attributes:
         table: a table of points and phases.
@@ -34,9 +36,10 @@ class SimulationSettings(Section, frozen=True):
     table: Path | None = None
     patterns: Path | None = None
     function: str | None = None
+    ordering: OrderingSettings | None = None
     seed: Annotated[int, msgspec.Meta(ge=0)] = 0
     flip: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
-    speed: dict[str, Positive | tuple[Positive, Positive]] = {}
+    speed: dict[str, float | tuple[float, float]] = {}
     settle: dict[str, NonNegative] = {}
     duration: NonNegative = 0.0
     workers: Annotated[int, msgspec.Meta(ge=1, le=MAX_WORKERS)] = 1
@@ -44,10 +47,14 @@ class SimulationSettings(Section, frozen=True):
     frame_shape: tuple[_Pixels, _Pixels] = (256, 256)
 
     def __post_init__(self) -> None:
-        given = [key for key in ("sample", "table", "patterns", "function") if getattr(self, key) is not None]
+        given = [key for key in _SAMPLE_KEYS if getattr(self, key) is not None]
         if len(given) > 1:
             raise InputError(f'"{given[0]}" and "{given[1]}" both say what is measured. Keep one')
         if self.flip and given and self.table is None and self.sample not in ("four-phase", "two-phase"):
             raise InputError(f'"flip" changes labels, but this "{given[0]}" gives none. Remove it')
+        # Checked here because msgspec 0.23 crashes on a union of a constrained number and a tuple.
+        for name, speed in self.speed.items():
+            if not all(each > 0 for each in (speed if isinstance(speed, tuple) else [speed])):
+                raise InputError(f'the "speed" of "{name}" must be above 0')
         if not all(map(math.isfinite, [self.duration, *self.settle.values()])):
             raise InputError('"duration" and "settle" must be finite')

@@ -1,0 +1,1 @@
+"""Numerical kernels of matter: the spin lattice, powder diffraction and cluster expansions."""
