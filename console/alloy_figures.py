@@ -1,6 +1,7 @@
 """The figures of an alloy campaign, drawn from its folder alone."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -16,9 +17,17 @@ _SIZE = 5.6, 4.2
 
 
 def alloy_figures(folder: Folder) -> dict[str, Figure]:
-    """By title: the learning curve once there is a fit, and an annealing run once one has been chosen from."""
-    figures = {}
-    state, trajectory = folder.state(), AlloyFiles(folder.path).trajectory
+    """By title: the learning curve once there is a fit, and an annealing run once one has been chosen from.
+
+    A map of an expansion has the figures of the campaign that trained it. Any other map has none.
+    """
+    state = folder.state()
+    if ordering := state.settings.get("simulation", {}).get("ordering"):
+        folder = Folder(Path(ordering["expansion"]))
+        state = folder.state() if folder.journal.exists() else state
+    if "alloy" not in state.settings:
+        return {}
+    figures, trajectory = {}, AlloyFiles(folder.path).trajectory
     if fits := [summary for summary in state.summaries if summary.expected_error is not None]:
         figures["Learning curve"] = _learning_curve(fits, state.goal.target_error)
     if trajectory.exists():

@@ -16,11 +16,13 @@ from phasescout.agents.alloy.generation import Pick, next_generation, random_gen
 from phasescout.agents.alloy.mixing import References, Sample
 from phasescout.agents.alloy.system import AlloySystem
 from phasescout.campaign.alloy_files import AlloyFiles, replacing
+from phasescout.campaign.entries import Reading
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.folder import Folder
 from phasescout.campaign.readings import Classification, Measurement, Point, Proposal
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.state import CampaignState
+from phasescout.campaign.structures import STRUCTURE, Structures
 from phasescout.physics.alloy.atoms import atoms_from_text
 from phasescout.physics.alloy.cluster_vectors import cluster_vector
 from phasescout.physics.alloy.lattice import Floats, Structure
@@ -32,6 +34,8 @@ _TAG = re.compile(r"[a-z]+_gen(\d+)_it\d+")
 
 class AlloyLearner:
     """A `Learner` whose points are structures, and whose readings are their total energies."""
+
+    keys: tuple[str, ...] = ("energy", "relaxed")
 
     def __init__(self, settings: Settings, folder: Folder, state: CampaignState) -> None:
         assert settings.alloy is not None
@@ -52,12 +56,16 @@ class AlloyLearner:
             self.check(suggestion.point)
 
     def check(self, point: Point) -> None:
-        if set(point) != {"structure"}:
-            raise InputError('a point of an alloy campaign is one structure, such as structure="2x1x2:Ni3Pt".')
+        Structures().check(point)
         try:
             self.lattice.occupations(self._structure(point))
         except ValueError as error:
-            raise InputError(f"structure {point['structure']!s:.60} does not belong to [alloy]: {error}.") from error
+            raise InputError(f"structure {point[STRUCTURE]!s:.60} does not belong to [alloy]: {error}.") from error
+
+    def admit(self, reading: Reading) -> None:
+        raise InputError(
+            "an alloy campaign's readings are energies, not phases. Enter them with `phasescout take-back`."
+        )
 
     def classify(self, measurement: Measurement) -> Classification:
         """Take the total `energy`, and map the `relaxed` atoms, if there are any, back onto the lattice."""
@@ -102,7 +110,7 @@ class AlloyLearner:
                     self._system.design, known, max(lacking, 0) or self._settings.generation, rng
                 )
         return [
-            Proposal({"structure": str(pick.structure)}, f"{pick.rule}_gen{generation}_it{number} {pick.note}".strip())
+            Proposal({STRUCTURE: str(pick.structure)}, f"{pick.rule}_gen{generation}_it{number} {pick.note}".strip())
             for number, pick in enumerate(picks)
         ]
 
@@ -145,7 +153,7 @@ class AlloyLearner:
             if "energy" in reading.values:
                 suggestion = self.state.suggestions.get(reading.id)
                 tag, generation = _origin(suggestion.reason if suggestion else "")
-                structure = self._parse(str(reading.values.get("mapped", reading.point["structure"])))
+                structure = self._parse(str(reading.values.get("mapped", reading.point[STRUCTURE])))
                 samples.append(Sample(structure, tag, float(reading.values["energy"]), None, generation, reading.id))
         return samples
 
@@ -175,7 +183,7 @@ class AlloyLearner:
         self._published = ensemble
 
     def _structure(self, point: Point) -> Structure:
-        return self._parse(str(point["structure"]))
+        return self._parse(str(point[STRUCTURE]))
 
     def _vectors(self, structures: Iterable[Structure]) -> Floats:
         return np.array(list(map(self._vector, structures))).reshape(-1, len(self.lattice.constant))

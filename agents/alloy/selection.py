@@ -1,8 +1,8 @@
 """Which candidates to calculate next.
 
-Each rule returns places in the pool, its runs laid end to end, and fewer than asked when nothing new is left. A candidate is
-new if its cluster vector is none of the `known` (k, P) and no earlier pick's. That rules out every symmetry-equivalent
-structure, in whatever supercell, and any other that the expansion cannot tell apart. Of equal scores the first wins.
+Each rule returns places in the pool, its runs laid end to end, and fewer than asked when nothing new is left. Of equal
+scores the first wins. A candidate is new if its cluster vector is none of the `known` (k, P) and no earlier pick's.
+That rules out every symmetry-equivalent structure, in whatever supercell, and any that the expansion sees as the same.
 """
 
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ BOLTZMANN = Boltzmann / electron_volt
 _STEPS_AT_ONCE = 1 << 16
 
 # These kernels allocate nothing. With numba's runtime off, passing arrays costs no reference counting.
-_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", forceinline=True, _nrt=False)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""Structures out to an ASE database, and their energies back. A row's `suggestion` says which structure it is."""
+
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import ase.db
+
+from phasescout.agents.alloy.database import read_rows
+from phasescout.agents.alloy.system import AlloySystem
+from phasescout.campaign.actions import Enter
+from phasescout.campaign.alloy_files import AlloyFiles
+from phasescout.campaign.entries import Suggestion
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.folder import Folder
+from phasescout.campaign.settings.alloy import AlloySettings
+from phasescout.campaign.settings.campaign import recorded_settings
+from phasescout.campaign.state import CampaignState
+from phasescout.campaign.structures import STRUCTURE
+from phasescout.console.steering import steer
+from phasescout.physics.alloy.atoms import atoms_to_text, real_atoms
+from phasescout.physics.alloy.lattice import Structure
+
+
+def write_jobs(campaign: Path, path: Path) -> str:
+    """Add the waiting structures that the database lacks, without their vacancies, and say what was done."""
+    folder = Folder(campaign)
+    settings, state = _alloy_of(folder), folder.state()
+    if path.suffix not in (".db", ".json") or path.resolve() == AlloyFiles(campaign).structures.resolve():
+        raise InputError(f"{path}: name a .db or .json file other than the campaign's own.")
+    there = {row.get("suggestion") for row in read_rows(path)} if path.exists() else set()
+    jobs = [job for job in _waiting(state) if job.id not in there]
+    if not jobs:
+        return f"Nothing new to hand out. {_outlook(state)}"
+    lattice = AlloySystem.from_settings(settings).lattice
+    try:
+        with ase.db.connect(path) as database:
+            for job in jobs:
+                atoms = real_atoms(lattice, Structure.parse(str(job.point[STRUCTURE])))
+                # DFT codes want the atoms of one element together.
+                database.write(
+                    atoms[atoms.numbers.argsort(kind="stable")], suggestion=job.id, tag=job.reason.split()[0]
+                )
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"{path} cannot be written: {error}.") from error
+    return f"Wrote {len(jobs)} structures to {path}."
+
+
+def read_results(campaign: Path, path: Path, *, abandon: bool = False) -> str:
+    """Enter each waiting structure's latest result, and say what was done. Taking a file twice does no harm."""
+    folder = Folder(campaign)
+    _alloy_of(folder)
+    state = folder.state()
+    rows = [row for row in read_rows(path) if row.get("suggestion") in state.suggestions]
+    if not rows:
+        raise InputError(f'no row of {path} has a "suggestion" of this campaign. Keep that key from `hand-out`.')
+    results = {row.suggestion: result for row in rows if (result := _result(row))}
+    if abandon:
+        results = {row.suggestion: {"error": "abandoned"} for row in rows} | results
+    actions = [
+        Enter(point=job.point, suggestion=job.id, data=results[job.id])
+        for job in state.outstanding.values()
+        if job.id in results
+    ]
+    if actions:
+        steer(folder, *actions)
+    state = folder.state()
+    taken = [state.readings[action.suggestion] for action in actions if action.suggestion]
+    failures = [f"{reading.id} failed: {reading.reason}" for reading in taken if reading.status != "ok"]
+    return "\n".join([*failures, f"Took {len(taken) - len(failures)} energies. {_outlook(state)}"])
+
+
+def _result(row: Any) -> dict[str, float | str]:
+    if row.get("error"):
+        return {"error": str(row.error)}
+    if row.get("energy") is None:
+        return {}
+    return {"energy": row.energy, "relaxed": atoms_to_text(row.toatoms())}
+
+
+def _alloy_of(folder: Folder) -> AlloySettings:
+    settings = recorded_settings(folder)
+    if settings.alloy is None or not settings.by_hand:
+        raise InputError(
+            f"{folder.path} is no [alloy] campaign begun with `phasescout start`, so it hands nothing out."
+        )
+    return settings.alloy
+
+
+def _waiting(state: CampaignState) -> list[Suggestion]:
+    """The unanswered suggestions that the budget allows."""
+    room = None if state.goal.budget is None else max(state.goal.budget - state.spent, 0)
+    return [] if state.progress.ending else list(state.outstanding.values())[:room]
+
+
+def _outlook(state: CampaignState) -> str:
+    if state.progress.ending:
+        return f"The campaign has ended: {state.progress.reason}."
+    return f"{len(_waiting(state))} structures wait for an energy."
