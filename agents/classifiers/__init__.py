@@ -1,6 +1,7 @@
 """From what a detector gives to a phase. `classifier` shows the whole of it."""
 
-from phasescout.agents.classifiers.classifier import Classifier, History, build_classifier
+from phasescout.agents.classifiers.classifier import Classifier, build_classifier
 from phasescout.agents.classifiers.data import NoBeam, Unclassifiable
+from phasescout.agents.classifiers.discovery import History
 
 __all__ = ["Classifier", "History", "NoBeam", "Unclassifiable", "build_classifier"]

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from phasescout.agents.classifiers.data import Data, NoBeam, NoPhase, scalar
+from phasescout.agents.classifiers.discovery import Discovery, History
 from phasescout.agents.classifiers.labels import Function, Labels
 from phasescout.agents.classifiers.reduction import Reducer
+from phasescout.agents.classifiers.references import References
 from phasescout.agents.classifiers.rules import Rules
-from phasescout.campaign.readings import Classification, Measurement, Pattern, Phase
+from phasescout.campaign.pattern_files import read_references
+from phasescout.campaign.readings import Classification, Measurement
 from phasescout.campaign.settings import classifier as kinds
-
-# Earlier readings: id, pattern, and the phase as last classified, before the operator's corrections.
-History: TypeAlias = Iterable[tuple[str, Pattern, Phase]]
 
 
 class Judge(Protocol):
@@ -26,7 +26,7 @@ class Judge(Protocol):
 class Remembers(Protocol):
     """A judge whose verdicts depend on earlier readings."""
 
-    def restore(self, history: History) -> None: ...
+    def restore(self, history: History, names: Iterable[str]) -> None: ...
 
     def forget(self, reading: str) -> None: ...
 
@@ -57,10 +57,13 @@ class Classifier:
         scalars = {key: float(value) for key, value in reduced.items() if isinstance(value, int | float)}
         return replace(verdict, values={**scalars, **verdict.values})
 
-    def restore(self, history: History) -> None:
-        """Take up where an earlier process left off. Nothing is classified again, and no name changes."""
+    def restore(self, history: History, names: Iterable[str] = ()) -> None:
+        """Take up where an earlier process left off. Nothing is classified again, and no name changes.
+
+        `names` are all that a phase has ever had, also by the operator's hand. No new phase is given one of them.
+        """
         if isinstance(self._judge, Remembers):
-            self._judge.restore(history)
+            self._judge.restore(history, names)
 
     def _beam(self, data: Data) -> float:
         if self._monitor is None:
@@ -80,6 +83,10 @@ def build_classifier(settings: kinds.ClassifierSettings) -> Classifier:
             judge = Labels(settings)
         case kinds.RulesSettings():
             judge = Rules(settings)
+        case kinds.ReferencesSettings():
+            judge = References(settings, read_references(settings.references))
+        case kinds.DiscoverSettings():
+            judge = Discovery(settings, prefix="phase")
         case kinds.FunctionSettings():
             judge = Function(settings)
     return Classifier(settings, judge)

@@ -94,12 +94,13 @@ class RulesSettings(_Classifier, frozen=True, kw_only=True, tag="rules"):
 
 
 class PatternSettings(_Classifier, frozen=True, kw_only=True):
-    """Where a reading's pattern is, which part of it counts, and how far one phase's peaks may move."""
+    """Where a reading's pattern is, which part counts, how far a phase's peaks may move, and how unlike two are."""
 
     axis: Name = "q"
     intensity: Name = "intensity"
     range: tuple[float, float] | None = None
-    max_shift: Annotated[float, msgspec.Meta(ge=0, le=0.2)] = 0.03
+    max_shift: Annotated[float, msgspec.Meta(ge=0, le=0.2)] = 0.06
+    distinct: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.22
 
     def __post_init__(self) -> None:
         if self.range is not None and not self.range[0] < self.range[1]:
