@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from phasescout.campaign.entries import Reading
 from phasescout.campaign.readings import Classification, Measurement, Point, Proposal
 from phasescout.campaign.state import CampaignState
 
@@ -15,9 +16,14 @@ class Learner(Protocol):
     """
 
     state: CampaignState
+    # The data keys that `classify` reads.
+    keys: tuple[str, ...]
 
     def classify(self, measurement: Measurement) -> Classification:
         """Judge one measurement. An exception marks the reading as failed, with its message as the reason."""
+
+    def admit(self, reading: Reading) -> None:
+        """Raise `InputError` unless the phase of a reading that is about to be recorded can be used."""
 
     def check(self, point: Point) -> None:
         """Raise `InputError` unless the point may be measured."""

@@ -44,12 +44,16 @@ class Avoid(_Action, frozen=True):
 
 
 class Enter(_Action, frozen=True):
-    """A reading typed in by a person. `suggestion` is the id of the suggestion that it answers, if any."""
+    """A reading that no plan took: a phase typed in by a person, or `data` for the learner to classify.
+
+    `suggestion` is the id of the suggestion that it answers, if any.
+    """
 
     point: Point
-    phase: Phase
+    phase: Phase | None = None
     epsilon: float | None = None
     suggestion: str | None = None
+    data: dict[str, float | str] = {}
 
 
 class Relabel(_Action, frozen=True):

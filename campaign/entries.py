@@ -24,14 +24,25 @@ class Opened(_Entry, frozen=True, kw_only=True):
     versions: dict[str, str]
 
 
+class Joined(_Entry, frozen=True, kw_only=True):
+    """A plan has taken over from any before it, and so resumes a stopped campaign."""
+
+    plan: str
+
+
 class Suggestion(_Entry, frozen=True, kw_only=True):
-    """A point to measure, with the seconds that the decision took. The operator's are `requested`, and go first."""
+    """A point to measure, with the seconds that the decision took.
+
+    The operator's points and retries are `urgent`, and go first. A retry `repeats` the suggestion with that id.
+    """
 
     id: str
     point: Point
     reason: str
     seconds: float = 0.0
-    requested: bool = False
+    urgent: bool = False
+    repeats: str | None = None
+    attempt: int = 1
 
 
 class Withdrawal(_Entry, frozen=True, kw_only=True):
@@ -56,6 +67,13 @@ class Reading(_Entry, frozen=True, kw_only=True):
     values: dict[str, float | str] = {}
     run: str | None = None
     document: str | None = None
+
+    @property
+    def probability(self) -> float | None:
+        """How sure the reading itself is of its likeliest phase, where it says."""
+        if isinstance(self.phase, dict):
+            return max(self.phase.values())
+        return None if self.epsilon is None else 1 - self.epsilon
 
 
 class Relabelling(_Entry, frozen=True, kw_only=True):
@@ -87,4 +105,4 @@ class Progress(_Entry, frozen=True, kw_only=True):
     ending: Ending | None = None
 
 
-Entry: TypeAlias = Opened | Suggestion | Withdrawal | Reading | Relabelling | Steering | Summary | Progress
+Entry: TypeAlias = Opened | Joined | Suggestion | Withdrawal | Reading | Relabelling | Steering | Summary | Progress

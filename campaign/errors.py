@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class RecordError(RuntimeError):
     """The campaign's record cannot be read or written."""
+
+
+def describe(error: BaseException) -> str:
+    """An error in one phrase. Ours explain themselves; any other needs its type."""
+    return str(error) if isinstance(error, InputError | RecordError) else f"{type(error).__name__}: {error}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
@@ -13,7 +14,7 @@ from phasescout.campaign.state import CampaignState
 
 
 class FolderInUse(InputError):
-    """Another process is the campaign's writer."""
+    """Another process holds one of the campaign's locks."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,20 @@ class Folder:
     def queue_key(self) -> Path:
         return self.path / "queue.key"
 
+    def create(self) -> Journal:
+        """Make the folder and its empty journal. A folder that holds anything is never taken."""
+        self.require_unused()
+        self.path.mkdir(parents=True, exist_ok=True)
+        return Journal.create(self.journal)
+
+    def require_unused(self) -> None:
+        if self.journal.exists():
+            raise InputError(
+                f"{self.path} already holds a campaign. Carry it on with `phasescout resume`, or choose another folder."
+            )
+        if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            raise InputError(f"{self.path} exists and is not an empty folder. Choose another.")
+
     def open(self, *, writable: bool = False) -> Journal:
         if not self.journal.exists():
             raise InputError(f"{self.path} is not a campaign folder: it has no {self.journal.name}.")
@@ -58,13 +73,13 @@ class Folder:
         return state
 
     @contextmanager
-    def lock(self, patience: float = 1.0) -> Iterator[None]:
-        """Be the campaign's one writer. The system frees the lock when its holder dies."""
-        lock = FileLock(self.path / "writer.lock", thread_local=False)
+    def lock(self, patience: float = 1.0, role: Literal["agent", "plan"] = "agent") -> Iterator[None]:
+        """Be the campaign's one agent, and so its one writer; or its one plan. A lock ends with its process."""
+        lock = FileLock(self.path / f"{role}.lock", thread_local=False)
         try:
             lock.acquire(timeout=patience)
         except Timeout:
-            raise FolderInUse(f"another agent is already writing {self.path}. Stop it first.") from None
+            raise FolderInUse(f"another {role} is already running on {self.path}. Stop it first.") from None
         try:
             yield
         finally:
@@ -72,7 +87,8 @@ class Folder:
 
     def has_writer(self) -> bool:
         try:
-            with self.lock(patience=0):
+            # Not at once, or two of these questions could each take the other for a writer.
+            with self.lock(patience=0.06):
                 return False
         except FolderInUse:
             return True

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from phasescout.campaign import actions
 from phasescout.campaign.entries import (
     Entry,
+    Joined,
     Opened,
     Progress,
     Reading,
@@ -32,7 +33,7 @@ class CampaignState:
         self.goal = Goal()
         self.progress = Progress(time=0.0, activity="waiting")
         self.paused = False
-        self.stop_requested = False
+        self.plans: list[str] = []
         # By id, in the order taken: as the classifier has them, and with the operator's corrections.
         self.classified: dict[str, Reading] = {}
         self.readings: dict[str, Reading] = {}
@@ -43,11 +44,17 @@ class CampaignState:
         self.changes: list[str] = []
         self.suggestions: dict[str, Suggestion] = {}
         self.outstanding: dict[str, Suggestion] = {}
+        # Suggestions that gave no usable reading and have not been tried again.
+        self.unrepeated: dict[str, Suggestion] = {}
+        # Every name that a phase has had, so that none is given out twice.
+        self.names: set[str] = set()
         self.summaries: list[Summary] = []
         # Action number n is `steering[n - 1]`. `corrections` are those still in force, by number.
         self.steering: list[Steering] = []
         self.corrections: dict[int, actions.Correction] = {}
         self.failures_in_a_row = 0
+        # The readings that count against the budget: all but those that had no beam.
+        self.spent = 0
         self._worked = 0.0
         self._last_time = 0.0
         self._last_row = 0
@@ -55,7 +62,7 @@ class CampaignState:
     def follow(self, journal: Journal) -> bool:
         """Apply the entries written since the last call, and say whether there were any."""
         before = self._last_row
-        for self._last_row, entry in journal.entries(before):  # noqa: B020
+        for self._last_row, entry in journal.entries(before):
             self.apply(entry)
         return self._last_row > before
 
@@ -67,8 +74,12 @@ class CampaignState:
         match entry:
             case Opened():
                 self._open(entry)
+            case Joined():
+                self.plans.append(entry.plan)
+                self.progress, self.failures_in_a_row = Progress(time=entry.time, activity="measuring"), 0
             case Suggestion():
                 self.suggestions[entry.id] = self.outstanding[entry.id] = entry
+                self.unrepeated.pop(entry.repeats or "", None)
             case Withdrawal():
                 self.outstanding.pop(entry.id, None)
             case Reading():
@@ -81,7 +92,7 @@ class CampaignState:
             case Summary():
                 self.summaries.append(entry)
             case Progress():
-                self._report(entry)
+                self.progress = entry
 
     def seconds(self, now: float) -> float:
         """How long the campaign has run, leaving out the times when it was stopped, paused or had no agent."""
@@ -98,6 +109,19 @@ class CampaignState:
         return self.summaries[-1].expected_error if self.summaries else None
 
     @property
+    def is_alloy(self) -> bool:
+        return "alloy" in self.settings
+
+    @property
+    def error_unit(self) -> tuple[str, float]:
+        """The unit in which people read errors, and how many of it make one of the record's."""
+        return (" meV/site", 1000) if self.is_alloy else ("%", 100)
+
+    def error_text(self, error: float | None) -> str:
+        unit, factor = self.error_unit
+        return "not known yet" if error is None else f"{factor * error:.3g}{unit}"
+
+    @property
     def avoided(self) -> list[dict[str, tuple[float, float]]]:
         return [action.region for action in self.corrections.values() if isinstance(action, actions.Avoid)]
 
@@ -112,29 +136,26 @@ class CampaignState:
             self.goal = Goal(**entry.settings.get("stop", {}))
         self.uid, self.settings, self.versions = entry.uid, entry.settings, entry.versions
 
-    def _report(self, entry: Progress) -> None:
-        if entry.activity == "stopped":
-            self.stop_requested, self.failures_in_a_row = False, 0
-        self.progress = entry
-
     def _read(self, reading: Reading) -> None:
         earlier = self.classified.get(reading.id)
         if earlier is not None and earlier.time > reading.time:
             return
         self.outstanding.pop(reading.id, None)
+        self.spent += (reading.status != "no_beam") - (earlier is not None and earlier.status != "no_beam")
         if reading.status == "ok":
             self.failures_in_a_row = 0
-        elif reading.status != "no_beam" and earlier is None:
-            self.failures_in_a_row += 1
+            self.unrepeated.pop(reading.id, None)
+        elif earlier is None or earlier.status == "ok":
+            self.failures_in_a_row += reading.status != "no_beam"
+            if reading.id in self.suggestions:
+                self.unrepeated[reading.id] = self.suggestions[reading.id]
         self._keep(reading)
 
     def _steer(self, entry: Steering) -> None:
         self.steering.append(entry)
         match action := entry.action:
-            case actions.Pause() | actions.Continue():
+            case actions.Pause() | actions.Continue() | actions.Stop():
                 self.paused = isinstance(action, actions.Pause)
-            case actions.Stop():
-                self.paused, self.stop_requested = False, True
             case actions.SetGoal():
                 given = {name: value for name, value in asdict(action).items() if value is not None}
                 self.goal = replace(self.goal, **given)
@@ -160,8 +181,10 @@ class CampaignState:
                 case actions.Retract() if correction.reading == reading.id:
                     retracted = True
                 case actions.Rename() if reading.phase is not None:
-                    reading = replace(reading, phase=_renamed(reading.phase, correction))
+                    reading = replace(reading, phase=renamed(reading.phase, correction))
         self.classified[reading.id] = classified
+        for phase in (classified.phase, reading.phase):
+            self.names.update([phase] if isinstance(phase, str) else phase or ())
         if self.readings.get(reading.id) == reading and retracted == (reading.id in self.retracted):
             return
         self.readings[reading.id] = reading
@@ -173,7 +196,7 @@ class CampaignState:
             self.usable.pop(reading.id, None)
 
 
-def _renamed(phase: Phase, rename: actions.Rename) -> Phase:
+def renamed(phase: Phase, rename: actions.Rename) -> Phase:
     """The phase under its new name, also where it is part of a mixture such as `A+B`."""
     if isinstance(phase, str):
         parts = [rename.new if part == rename.old else part for part in phase.split("+")]
@@ -182,6 +205,6 @@ def _renamed(phase: Phase, rename: actions.Rename) -> Phase:
         return rename.new if phase == rename.old else phase
     merged: dict[str, float] = {}
     for name, probability in phase.items():
-        name = str(_renamed(name, rename))
+        name = str(renamed(name, rename))
         merged[name] = merged.get(name, 0.0) + probability
     return merged

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.base import Count, NonNegative, Positive, Section
 
 
@@ -12,7 +11,7 @@ class Goal(Section, frozen=True):
     """`[stop]`: the campaign ends at the first of these that is met."""
 
     budget: Count | None = None
-    target_error: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    target_error: Positive | None = None
     time_limit: Positive | None = None
 
     def spent(self, readings: int, seconds: float) -> str | None:
@@ -29,10 +28,6 @@ class DeviceSettings(Section, frozen=True, kw_only=True):
 
     device: str | None = None
     epics: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.epics == "" or self.device == "":
-            raise InputError('"device" and "epics" cannot be empty')
 
 
 class MotorSettings(DeviceSettings, frozen=True, kw_only=True):
@@ -59,6 +54,11 @@ class InstrumentSettings(Section, frozen=True):
     beam: BeamSettings | None = None
     per_step: str | None = None
     cleanup: str | None = None
+
+    @property
+    def names_devices(self) -> bool:
+        """Whether any table says which device it means, rather than only how a plan's own is to be treated."""
+        return any(each.device or each.epics for each in (*self.motors.values(), *self.detectors.values()))
 
 
 class SafetySettings(Section, frozen=True):

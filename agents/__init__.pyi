@@ -1,0 +1,1 @@
+from .mapping.mapper import PhaseMapper as PhaseMapper

@@ -1,0 +1,81 @@
+"""The learner that maps a diagram: a classifier and a `PhaseMapper`, kept in step with the record."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from phasescout.agents.classifiers import build_classifier
+from phasescout.agents.mapping.mapper import PhaseMapper
+from phasescout.campaign.entries import Reading
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.folder import Folder
+from phasescout.campaign.raw import find_pattern
+from phasescout.campaign.readings import Classification, Measurement, Pattern, Phase, Point, Proposal
+from phasescout.campaign.settings.campaign import Settings
+from phasescout.campaign.settings.space import Region
+from phasescout.campaign.space import Space
+from phasescout.campaign.state import CampaignState
+
+
+class PhaseLearner:
+    def __init__(self, settings: Settings, space: Space, folder: Folder, state: CampaignState) -> None:
+        self.state, self._folder = state, folder
+        self._classifier = build_classifier(settings.classifier)
+        self._classifier.restore(self._history(), state.names)
+        self.keys = self._classifier.keys
+        self._mapper = PhaseMapper.from_settings(space, settings.model)
+        self._changes_seen = 0
+        self._pending: set[str] = set()
+
+    def classify(self, measurement: Measurement) -> Classification:
+        return self._classifier.classify(measurement)
+
+    def admit(self, reading: Reading) -> None:
+        # What the state then holds under this id replaces it.
+        try:
+            self._current().ingest([_as_mapping(reading)])
+        except InputError as error:
+            raise InputError(str(error).removeprefix("Reading 1: ")) from error
+
+    def check(self, point: Point) -> None:
+        self._mapper.space.check(point)
+
+    def propose(self, count: int, position: Mapping[str, float]) -> list[Proposal]:
+        return self._current().propose(count, position)
+
+    def target_met(self) -> str | None:
+        return self._current().target_met()
+
+    def publish(self) -> tuple[float | None, dict[str, float]]:
+        phase_map = self._current().predict(acquisition=True)
+        phase_map.save(self._folder.map)
+        return phase_map.expected_error, {}
+
+    def _current(self) -> PhaseMapper:
+        """The mapper, told of everything that has changed in the state since the last call."""
+        state, mapper = self.state, self._mapper
+        if changed := list(dict.fromkeys(state.changes[self._changes_seen :])):
+            self._changes_seen = len(state.changes)
+            unusable = [key for key in changed if key not in state.usable]
+            failed = [key for key in unusable if state.readings[key].status in ("failed", "unclassifiable")]
+            if unusable:
+                mapper.retract(unusable)
+            mapper.register_failures([_as_mapping(state.readings[key]) for key in failed if key not in state.retracted])
+            mapper.ingest([_as_mapping(state.readings[key]) for key in changed if key in state.usable])
+        mapper.withdraw(self._pending - set(state.outstanding))
+        fresh = [each for each in state.outstanding.values() if each.id not in self._pending]
+        mapper.register_suggestions([{**each.point, "_id": each.id} for each in fresh])
+        self._pending = set(state.outstanding)
+        mapper.goal, mapper.avoid = state.goal, [Region(ranges) for ranges in state.avoided]
+        return mapper
+
+    def _history(self) -> Iterator[tuple[str, Pattern, Phase]]:
+        if not self.state.classified:
+            return
+        with self._folder.open() as journal:
+            for reading in self.state.classified.values():
+                if reading.phase is not None and (pattern := find_pattern(journal, reading.id)):
+                    yield reading.id, pattern, reading.phase
+
+
+def _as_mapping(reading: Reading) -> dict[str, Any]:
+    return {**reading.point, "_id": reading.id, "phase": reading.phase, "epsilon": reading.epsilon}

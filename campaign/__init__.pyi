@@ -1,0 +1,11 @@
+from .catalog.feeder import open_catalog as open_catalog
+from .errors import InputError as InputError
+from .folder import Folder as Folder
+from .maps import PhaseMap as PhaseMap
+from .settings.campaign import load_settings as load_settings
+from .settings.space import Composition as Composition
+from .settings.space import Constraint as Constraint
+from .settings.space import Dimension as Dimension
+from .settings.space import Motor as Motor
+from .settings.space import Region as Region
+from .space import Space as Space

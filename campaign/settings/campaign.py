@@ -1,0 +1,115 @@
+"""A whole campaign file: reading it, checking it, and turning it into plain data for the journal."""
+
+import re
+import sys
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.folder import Folder
+from phasescout.campaign.settings.alloy import AlloySettings
+from phasescout.campaign.settings.base import Section
+from phasescout.campaign.settings.catalog import CatalogSettings
+from phasescout.campaign.settings.classifier import ClassifierSettings, LabelSettings
+from phasescout.campaign.settings.model import ModelSettings
+from phasescout.campaign.settings.queue import QueueSettings
+from phasescout.campaign.settings.run import Goal, InstrumentSettings, SafetySettings
+from phasescout.campaign.settings.simulation import SimulationSettings
+from phasescout.campaign.settings.space import SpaceSettings
+from phasescout.campaign.space import Space
+from phasescout.campaign.structures import Structures
+
+MAX_FILE_BYTES = 10_000_000
+
+
+class Settings(Section, frozen=True):
+    """One campaign. `source` and `simulated` are not keys of the file: they say where it was and how it is run."""
+
+    name: str
+    folder: Path
+    space: SpaceSettings | None = None
+    alloy: AlloySettings | None = None
+    classifier: ClassifierSettings = msgspec.field(default_factory=LabelSettings)
+    model: ModelSettings = msgspec.field(default_factory=ModelSettings)
+    stop: Goal = Goal()
+    instrument: InstrumentSettings = msgspec.field(default_factory=InstrumentSettings)
+    simulation: SimulationSettings | None = None
+    safety: SafetySettings = SafetySettings()
+    queue: QueueSettings = msgspec.field(default_factory=QueueSettings)
+    catalog: CatalogSettings = CatalogSettings()
+    source: Path | None = None
+    simulated: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w .+-]{1,100}", self.name):
+            raise InputError('"name" may hold up to 100 letters, digits, spaces and the signs . + - _')
+        if (self.space is None) == (self.alloy is None):
+            raise InputError("a campaign needs either [space], to map a diagram, or [alloy], to train an expansion")
+        if (self.stop.target_error or 0) >= 1 and self.space is not None:
+            raise InputError(f'"target_error" is {self.stop.target_error:g}, but it is a share: write 0.02 for 2%')
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether the file names no devices, real or simulated."""
+        return not (self.instrument.names_devices or self.simulation or self.simulated)
+
+    def build_space(self) -> Space | Structures:
+        return Structures() if self.space is None else Space.from_settings(self.space)
+
+    def as_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self, enc_hook=str)
+        return data
+
+
+def load_settings(path: Path | str) -> Settings:
+    """Read a campaign file. Its name is the file's, and its folder lies beside it, unless it says otherwise."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"it is larger than {MAX_FILE_BYTES:,} bytes, so it is no campaign file")
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if reserved := {"source", "simulated"} & set(data):
+            raise InputError(f'unknown key "{reserved.pop()}"')
+        return settings_from({"name": path.stem, **data, "source": path.name}, path.parent)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. `phasescout init` writes a campaign file.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {str(error).rstrip('.')}.") from error
+
+
+def settings_from(data: Mapping[str, Any], base: Path) -> Settings:
+    """Check plain data, with paths taken relative to `base`. Modules beside the campaign file become importable."""
+
+    def resolve(kind: type, value: object) -> Path:
+        if not isinstance(value, str | Path):
+            raise TypeError(f"Expected a path as text, got `{type(value).__name__}`")
+        return (base / Path(value).expanduser()).resolve()
+
+    data = {"folder": data.get("name"), **data}
+    if isinstance(data.get("classifier"), dict):
+        data["classifier"] = {"kind": "label", **data["classifier"]}
+    try:
+        settings = msgspec.convert(data, Settings, dec_hook=resolve)
+    except msgspec.ValidationError as error:
+        raise InputError(_in_the_files_terms(str(error))) from error
+    if settings.source is not None and str(settings.source.parent) not in sys.path:
+        sys.path.append(str(settings.source.parent))
+    return settings
+
+
+def _in_the_files_terms(message: str) -> str:
+    problem, _, place = message.partition(" - at `$.")
+    problem = problem.replace("Object contains unknown field", "unknown key").replace("`object`", "a table")
+    problem = problem.replace("Object missing required field", "missing key").replace(" | null", "")
+    return f"in {place.rstrip('`')}: {problem}" if place else problem
+
+
+def recorded_settings(folder: Folder) -> Settings:
+    """The settings that a campaign last ran with, wherever its folder has been moved."""
+    return settings_from({**folder.state().settings, "folder": folder.path}, Path.cwd())

@@ -1,0 +1,58 @@
+"""The `phasescout` command."""
+
+from collections.abc import Callable
+
+import typer
+
+from phasescout.console.commands import campaign, catalog, record, report, steer, ui
+from phasescout.console.exits import without_traceback
+
+_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Run": {
+        "demo": campaign.demo,
+        "init": campaign.init,
+        "check": campaign.check,
+        "run": campaign.run,
+        "agent": campaign.agent,
+        "resume": campaign.resume,
+    },
+    "Read": {
+        "status": record.status,
+        "export": record.export,
+        "map": report.export_map,
+        "report": report.report,
+        "ui": ui.ui,
+        "catalog": catalog.catalog,
+    },
+    "Steer": {
+        "pause": steer.pause,
+        "continue": steer.continue_,
+        "stop": steer.stop,
+        "goal": steer.goal,
+        "measure": steer.measure,
+        "avoid": steer.avoid,
+        "relabel": steer.relabel,
+        "retract": steer.retract,
+        "rename": steer.rename,
+        "undo": steer.undo,
+    },
+    "Without an instrument": {
+        "start": steer.start,
+        "enter": steer.enter,
+    },
+}
+
+app = typer.Typer(
+    help="Map phase diagrams with Bluesky, in few measurements.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, commands in _COMMANDS.items():
+    for name, command in commands.items():
+        app.command(name, rich_help_panel=panel)(command)
+
+
+def main() -> None:
+    with without_traceback():
+        app(prog_name="phasescout")

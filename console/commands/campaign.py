@@ -1,0 +1,130 @@
+"""The commands that start a campaign: `demo`, `init`, `check`, `run`, `agent` and `resume`."""
+
+from datetime import datetime
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+from msgspec.structs import replace
+
+from phasescout.campaign.actions import Action, Continue, SetGoal
+from phasescout.campaign.entries import Ending
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.folder import Folder
+from phasescout.campaign.settings.run import Goal
+from phasescout.console.commands.options import Budget, CampaignFile, CampaignFolder, TargetError, TimeLimit
+from phasescout.console.commands.record import status
+from phasescout.console.exits import EXIT_CODES
+
+if TYPE_CHECKING:
+    from phasescout.campaign.settings.campaign import Settings
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The new campaign's folder.")]
+Simulate = Annotated[bool, typer.Option("--simulate", help="Put simulated devices in place of the real ones.")]
+
+
+def demo(
+    name: Annotated[
+        str | None,
+        typer.Argument(help="four-phase (the default), two-phase, skyrmion, skyrmion-3d, diffraction or alloy."),
+    ] = None,
+    table: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of known phases, as the sample.")] = None,
+    budget: Budget = None,
+    target_error: TargetError = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    out: Out = None,
+) -> None:
+    """Run a whole simulated campaign: queue, agent, plan and devices."""
+    from phasescout.console.demo import run_demo
+
+    stem = table.stem if table else name or "four-phase"
+    folder = out or _unused(Path("campaigns", f"{stem}-{datetime.now():%Y%m%d-%H%M%S}"))
+    _finish(*run_demo(name, table, Goal(budget, target_error), seed, folder.resolve()))
+
+
+def init(file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("campaign.toml")) -> None:
+    """Write a commented campaign file, which runs as it is on simulated devices."""
+    if file.exists():
+        raise InputError(f"{file} exists, and is left as it is. Name another file.")
+    file.write_bytes(files("phasescout.console").joinpath("campaign.toml").read_bytes())
+    typer.echo(f"Wrote {file}. Edit it, then try `phasescout check {file}` and `phasescout run {file}`.")
+
+
+def check(file: CampaignFile, simulate: Simulate = False) -> None:
+    """Connect to the devices, check limits and data keys, and move nothing."""
+    from phasescout.console.checking import check_campaign
+
+    settings = _load(file, simulate)
+    try:
+        for finding in check_campaign(settings):
+            typer.echo(finding)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+
+
+def run(file: CampaignFile, simulate: Simulate = False, out: Out = None) -> None:
+    """Run the plan and the agent until the campaign ends."""
+    from phasescout.console.running import run_campaign
+
+    settings = _load(file, simulate)
+    if out is not None:
+        settings = replace(settings, folder=out.resolve())
+    _finish(Folder(settings.folder), run_campaign(settings))
+
+
+def agent(file: CampaignFile) -> None:
+    """Run the agent alone, for a plan that runs elsewhere. It carries on a campaign that has begun."""
+    from phasescout.console.running import run_agent
+
+    settings = _load(file, simulate=False)
+    _finish(Folder(settings.folder), run_agent(settings))
+
+
+def resume(
+    directory: CampaignFolder, budget: Budget = None, target_error: TargetError = None, time_limit: TimeLimit = None
+) -> None:
+    """Carry on a stopped or killed campaign, with any changes that were made to its campaign file."""
+    from phasescout.campaign.settings.campaign import load_settings, recorded_settings
+    from phasescout.console.running import resume_campaign
+
+    folder = Folder(directory)
+    settings = recorded_settings(folder)
+    if settings.source is not None and settings.source.exists():
+        settings = replace(load_settings(settings.source), folder=settings.folder, simulated=settings.simulated)
+    if settings.by_hand:
+        raise InputError(f"{directory} names no devices. Start `phasescout agent` on its file, and then your plan.")
+    first: list[Action] = [Continue()] if folder.state().paused else []
+    if budget or target_error or time_limit:
+        first.append(SetGoal(budget, target_error, time_limit))
+    _finish(folder, resume_campaign(settings, first))
+
+
+def _load(file: Path, simulate: bool) -> "Settings":
+    """A file with a simulation and no devices is always simulated. Any other is rehearsed in a folder apart."""
+    from phasescout.campaign.settings.campaign import load_settings
+
+    settings = load_settings(file)
+    computed = settings.simulation or (settings.alloy and settings.alloy.calculator)
+    if computed and not settings.instrument.names_devices:
+        return replace(settings, simulated=True)
+    if simulate:
+        return replace(settings, simulated=True, folder=_unused(Path(f"{settings.folder}-rehearsal")))
+    return settings
+
+
+def _unused(path: Path) -> Path:
+    candidates = (Path(f"{path}-{number}") if number > 1 else path for number in count(1))
+    return next(each for each in candidates if not each.exists())
+
+
+def _finish(folder: Folder, ending: Ending) -> NoReturn:
+    from phasescout.console.demo import draw_results
+
+    pictures = draw_results(folder)
+    typer.echo()
+    status(folder.path)
+    for picture in pictures:
+        typer.echo(f"picture: {picture}")
+    raise typer.Exit(EXIT_CODES[ending])

@@ -1,0 +1,160 @@
+"""The plan's side of the link: it sends everything again until the agent has it. Written once, for every transport."""
+
+import logging
+import secrets
+import time
+from dataclasses import dataclass
+from itertools import islice
+from threading import Event, RLock, Thread
+from typing import Self
+
+from phasescout.campaign.codec import DecodeError, Document, document_key, pack
+from phasescout.campaign.log import log
+from phasescout.campaign.settings.campaign import Settings
+from phasescout.link.messages import (
+    AGENT,
+    MAX_MESSAGE_BYTES,
+    Ack,
+    Answer,
+    Body,
+    Delivery,
+    Done,
+    Envelope,
+    Heartbeat,
+    Reply,
+    Request,
+    decode,
+    encode,
+)
+from phasescout.link.transport import connect
+
+FIRST_RESEND_SECONDS = 0.25
+HEARTBEAT_SECONDS = 2.0
+_SLOWEST_RESEND_SECONDS = 2.0
+_RESEND_WINDOW = 128
+_TICK_SECONDS = 0.05
+
+
+@dataclass
+class _Unanswered:
+    body: Body
+    number: int
+    due: float
+    patience: float = FIRST_RESEND_SECONDS
+
+
+class Channel:
+    """One conversation with the agent. No method blocks, so all may be called on the RunEngine's loop.
+
+    A thread resends and beats while the plan is busy or paused.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.uid = ""
+        # Why the latest document that could not be sent was left out.
+        self.trouble = ""
+        self._campaign = settings.name
+        self._name = secrets.token_hex(8)
+        self._transport = connect(settings, self._name)
+        self._lock = RLock()
+        self._outbox: dict[str, _Unanswered] = {}
+        self._request: _Unanswered | None = None
+        self._reply: Reply | None = None
+        self._number = 0
+        self._awaiting = "", 0.0
+        self._next_beat = 0.0
+        self._closed = Event()
+        self._ticker = Thread(target=self._tick, name="phasescout-channel", daemon=True)
+        self._ticker.start()
+
+    def publish(self, name: str, document: Document) -> None:
+        """Send a document. This subscribes to the RunEngine, where an exception would kill the plan."""
+        try:
+            key, packed = document_key(name, document), pack((name, document))
+            if len(packed) > MAX_MESSAGE_BYTES - 4096:
+                raise ValueError(f"it has {len(packed):,} bytes. Let the detector write frames this large to files")
+        except Exception as error:
+            self.trouble = f"the {name} document could not be sent: {error}"
+            log("unsent", level=logging.ERROR, reason=self.trouble)
+            return
+        with self._lock:
+            delivery = Delivery(packed, self.last_unacknowledged)
+            self._outbox[key] = self._send_when_due(_Unanswered(delivery, 0, due=0.0))
+
+    @property
+    def last_unacknowledged(self) -> str | None:
+        with self._lock:
+            return next(reversed(self._outbox), None)
+
+    def request(self, body: Request) -> None:
+        """Ask something. From now on the reply to any earlier request is stale, and is dropped."""
+        with self._lock:
+            self._number += 1
+            self._reply = None
+            self._request = self._send_when_due(_Unanswered(body, self._number, due=0.0))
+
+    def reply(self) -> Reply | None:
+        """The reply to the latest request, if it has come."""
+        with self._lock:
+            while (frame := self._transport.receive(0)) is not None:
+                self._take(frame)
+            return self._reply
+
+    def awaiting(self, what: str) -> None:
+        """Name what the plan is waiting for, or "" for nothing. The agent hears of it if the wait is long."""
+        if what != self._awaiting[0]:
+            self._awaiting = what, time.monotonic()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._ticker.join()
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self, frame: bytes) -> None:
+        try:
+            envelope = decode(frame)
+        except DecodeError as error:
+            log("skipped", level=logging.WARNING, reason=error)
+            return
+        if (envelope.campaign, envelope.sender) != (self._campaign, self._name) or self.uid not in ("", envelope.uid):
+            return
+        match body := envelope.body:
+            case Ack():
+                for key in body.keys:
+                    self._outbox.pop(key, None)
+            case Answer() | Done() if self._request is not None and envelope.number == self._number:
+                self.uid, self._reply, self._request = envelope.uid, body, None
+
+    def _tick(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            with self._lock:
+                self.reply()
+                for unanswered in islice(self._outbox.values(), _RESEND_WINDOW):
+                    self._send_when_due(unanswered)
+                if self._request is not None:
+                    self._send_when_due(self._request)
+                self._beat()
+
+    def _beat(self) -> None:
+        if self.uid and (now := time.monotonic()) >= self._next_beat:
+            self._next_beat = now + HEARTBEAT_SECONDS
+            what, since = self._awaiting
+            self._send(Heartbeat(what if now - since > HEARTBEAT_SECONDS else ""), self._number)
+
+    def _send_when_due(self, unanswered: _Unanswered) -> _Unanswered:
+        if (now := time.monotonic()) >= unanswered.due:
+            self._send(unanswered.body, unanswered.number)
+            unanswered.due = now + unanswered.patience
+            # A hello is small and a starting agent is waited for; anything else may find the agent busy.
+            if self.uid:
+                unanswered.patience = min(2 * unanswered.patience, _SLOWEST_RESEND_SECONDS)
+        return unanswered
+
+    def _send(self, body: Body, number: int) -> None:
+        self._transport.send(AGENT, encode(Envelope(self._campaign, self.uid, self._name, number, body)))

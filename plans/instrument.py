@@ -1,0 +1,150 @@
+"""Everything that the plan does to hardware: check it, measure a point, and leave it safe."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+import bluesky.plan_stubs as bps
+from bluesky.protocols import Reading
+from bluesky.utils import MsgGenerator
+from event_model import DataKey
+
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.importing import import_object
+from phasescout.campaign.readings import Point
+from phasescout.campaign.settings.campaign import Settings
+from phasescout.campaign.settings.run import InstrumentSettings
+from phasescout.link.messages import SUGGESTION_KEY, Layout, Offer
+from phasescout.plans.motors import Motors
+from phasescout.plans.waiting import Stopwatch, answered, failures, with_deadline
+
+PerStep = Callable[[list[Any], dict[Any, Any], dict[Any, Any]], MsgGenerator[Any]]
+Cleanup = Callable[[], MsgGenerator[Any]]
+
+_BEAM_POLL_SECONDS = 0.2
+
+
+@runtime_checkable
+class Prefetching(Protocol):
+    """A detector that can work on several points at once, as a simulation on an executor does."""
+
+    workers: int
+
+    def prefetch(self, point: Mapping[str, Any]) -> None: ...
+
+    def ready(self, point: Mapping[str, Any]) -> bool: ...
+
+
+class Ticket:
+    """Read with the detectors, so that the event says which suggestion it answers."""
+
+    name = SUGGESTION_KEY
+    parent = None
+
+    def __init__(self) -> None:
+        self.id = ""
+
+    def read(self) -> dict[str, Reading[str]]:
+        return {self.name: {"value": self.id, "timestamp": time.time()}}
+
+    def describe(self) -> dict[str, DataKey]:
+        return {self.name: {"source": "phasescout", "dtype": "string", "shape": []}}
+
+
+class Instrument:
+    """The devices of one campaign. Hooks that are not given are taken from its `[instrument]` table."""
+
+    def __init__(
+        self,
+        detectors: Sequence[Any],
+        motors: Mapping[str, Any] | Sequence[Any],
+        settings: Settings,
+        *,
+        per_step: PerStep | None = None,
+        cleanup: Cleanup | None = None,
+        beam: Any = None,
+    ) -> None:
+        self.space = settings.build_space()
+        self.detectors, self.motors = list(detectors), Motors(motors, settings, self.space)
+        self.pools = [each for each in self.detectors if isinstance(each, Prefetching) and each.workers > 1]
+        # The file's hooks and beam signal reach for real hardware, which a rehearsal must leave alone.
+        given = InstrumentSettings() if settings.simulated else settings.instrument
+        self._per_step = per_step or (import_object(given.per_step) if given.per_step else _read_once)
+        self._cleanup = cleanup or (import_object(given.cleanup) if given.cleanup else None)
+        if (beam is None) != (given.beam is None):
+            raise InputError(
+                'a beam signal needs both its device, the plan\'s argument "beam", and its "minimum" in '
+                "[instrument.beam]."
+            )
+        self._beam, self._beam_settings = beam, given.beam
+        self._reading_deadline = settings.safety.reading_deadline
+        self._ticket = Ticket()
+        self._last_point: Point | None = None
+
+    def check(self) -> MsgGenerator[Layout]:
+        """Check the limits, move nothing, and say where in an event the agent finds the readbacks and the beam."""
+        yield from self.motors.check()
+        if self._beam_settings is None:
+            return Layout(self.motors.keys)
+        key, _ = yield from self._read_beam()
+        return Layout(self.motors.keys, key, self._beam_settings.minimum)
+
+    def admit(self, point: Point) -> None:
+        """Raise `InputError` unless the point lies in the space and breaks no one-way axis."""
+        self.space.check(point)
+        if self._last_point is not None:
+            self.space.check_move(self._last_point, point)
+
+    def positions(self, offer: Offer) -> Point:
+        return dict(self.space.motor_positions(offer.point))
+
+    def measure(self, offer: Offer, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
+        """Move and read. A rewind from anywhere in here starts again with the move."""
+        self.admit(offer.point)
+        self._ticket.id, self._last_point, positions = offer.id, offer.point, self.positions(offer)
+        yield from self._await_beam(awaiting)
+        yield from bps.checkpoint()
+        yield from self.motors.move(positions, awaiting)
+
+        readables = [*self.detectors, *([] if self._beam is None else [self._beam]), self._ticket]
+        step = {self.motors.devices[name]: position for name, position in positions.items()}
+        names = ", ".join(detector.name for detector in self.detectors)
+        awaiting(f"a reading of {names}")
+        try:
+            # As the cache of positions equals the step, a hook written for Bluesky's scans moves nothing again.
+            yield from with_deadline(self._per_step(readables, step, dict(step)), self._reading_deadline)
+        except TimeoutError as error:
+            raise TimeoutError(f"waited {self._reading_deadline:g} s for a reading of {names}") from error
+        yield from bps.checkpoint()
+
+    def leave_safe(self) -> MsgGenerator[str]:
+        """Park, then run the user's clean-up plan whatever came of that. Return what failed, or ""."""
+        trouble = yield from self.motors.park()
+        with failures() as causes:
+            if self._cleanup is not None:
+                yield from self._cleanup()
+        return "; ".join([*trouble, *(f"the clean-up plan failed: {reason}" for reason in causes)])
+
+    def _await_beam(self, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
+        if (beam := self._beam_settings) is None:
+            return
+        steady: Stopwatch | None = None
+        while True:
+            _, value = yield from self._read_beam()
+            if not value >= beam.minimum:
+                steady = Stopwatch()
+            elif steady is None or steady.seconds() >= beam.settle:
+                return
+            awaiting(f"beam: {self._beam.name} must stay at {beam.minimum:g} or more")
+            yield from bps.checkpoint()
+            yield from bps.sleep(_BEAM_POLL_SECONDS)
+
+    def _read_beam(self) -> MsgGenerator[tuple[str, float]]:
+        reading = yield from answered(partial(bps.read, self._beam))
+        key = self._beam.name if self._beam.name in reading else next(iter(reading))
+        return key, float(reading[key]["value"])
+
+
+def _read_once(detectors: list[Any], step: dict[Any, Any], positions: dict[Any, Any]) -> MsgGenerator[Any]:
+    return (yield from bps.trigger_and_read([*detectors, *step]))

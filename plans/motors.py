@@ -1,0 +1,182 @@
+"""The campaign's motors: checking their limits, moving them until they have really arrived, and parking them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import bluesky.plan_stubs as bps
+from bluesky.protocols import Checkable, Stoppable
+from bluesky.utils import FailedStatus, MsgGenerator, get_hinted_fields, maybe_await, short_uid
+
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.readings import Point
+from phasescout.campaign.settings.campaign import Settings
+from phasescout.campaign.settings.run import MotorSettings
+from phasescout.campaign.space import Space
+from phasescout.campaign.structures import Structures
+from phasescout.plans.waiting import Stopwatch, answered, cause, failures, with_deadline
+
+DEFAULT_TOLERANCE = 0.05  # of the range that a motor covers
+STALL_SECONDS = 60.0  # a readback that is out of tolerance and frozen for this long will not arrive
+_POLL_SECONDS = 0.1
+
+
+class MoveError(RuntimeError):
+    """A motor did not get where it was sent."""
+
+
+class Motors:
+    """The devices that set a point, by motor name. `keys` gives the data key of each one's readback."""
+
+    def __init__(
+        self, devices: Mapping[str, Any] | Sequence[Any], settings: Settings, space: Space | Structures
+    ) -> None:
+        named = dict(devices) if isinstance(devices, Mapping) else {device.name: device for device in devices}
+        self._ranges = space.motor_ranges()
+        needed = list(self._ranges or space.names)
+        if set(named) != set(needed):
+            raise InputError(
+                f"the campaign moves {needed}, but the plan was given {list(named)}. "
+                "Pass the motors as a mapping from each of those names to its device."
+            )
+        if unknown := set(settings.instrument.motors) - set(needed):
+            raise InputError(f'[instrument.motors] has "{unknown.pop()}", but the campaign moves only {needed}.')
+        self.devices = {name: named[name] for name in needed}
+        self.keys: dict[str, str] = {}
+        self._settings = {name: settings.instrument.motors.get(name, MotorSettings()) for name in needed}
+        self._units = {axis.name: f" {axis.unit}".rstrip() for axis in getattr(space, "axes", ())}
+        self._deadline = settings.safety.move_deadline
+
+    def check(self) -> MsgGenerator[None]:
+        """Find each readback, and refuse a space or a park position past a device's limits. Nothing moves."""
+        for name, (low, high) in self._ranges.items():
+            device, park = self.devices[name], self._settings[name].park
+            self.keys[name] = self._readback_key(name, list((yield from answered(partial(bps.read, device)))))
+            for value, key in ((low, "min"), (high, "max"), (park, "park")):
+                if value is not None and (objection := (yield from _objection(device, value))):
+                    raise InputError(
+                        f'"{name}" reaches {value:g}{self._units.get(name, "")}, but {device.name} {objection}. '
+                        f'Change its "{key}".'
+                    )
+
+    def readbacks(self) -> MsgGenerator[dict[str, float]]:
+        values = {}
+        for name, key in self.keys.items():
+            values[name] = float((yield from answered(partial(bps.read, self.devices[name])))[key]["value"])
+        return values
+
+    def move(self, positions: Point, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
+        """Move, and wait until every readback has stayed within its tolerance for its dwell."""
+        targets = {name: float(positions[name]) for name in self._ranges}
+        going = ", ".join(f"{name} to reach {value:g}" for name, value in targets.items())
+        awaiting(going)
+        group = short_uid("move")
+        try:
+            for name, position in positions.items():
+                yield from bps.abs_set(self.devices[name], position, group=group)
+            yield from bps.wait(group, timeout=self._deadline)
+        except TimeoutError as error:
+            yield from self._stop()
+            raise MoveError(f"waited {self._deadline:g} s for {going}") from error
+        except FailedStatus as error:
+            yield from self._stop()
+            raise MoveError(f"a move failed while waiting for {going}: {cause(error)}") from error
+        yield from self._settle(targets, awaiting)
+
+    def park(self) -> MsgGenerator[list[str]]:
+        """Send each motor that has a park position there, whatever the others do. Return what failed."""
+        parks = {name: settings.park for name, settings in self._settings.items() if settings.park is not None}
+        yield from self._stop()
+        with failures():
+            yield from self._go(parks)
+            return []
+        # One of them failed, or an earlier move did so late. Taken singly, none can keep another hot.
+        trouble = []
+        for name, position in parks.items():
+            with failures() as causes:
+                yield from self._go({name: position})
+            trouble += [f"{name} did not park: {reason}" for reason in causes]
+        return trouble
+
+    def _go(self, positions: Mapping[str, float]) -> MsgGenerator[None]:
+        pairs = [item for name, position in positions.items() for item in (self.devices[name], position)]
+        yield from bps.checkpoint()
+        if pairs:
+            yield from with_deadline(bps.mv(*pairs), self._deadline)
+
+    def _stop(self) -> MsgGenerator[None]:
+        for device in self.devices.values():
+            if isinstance(device, Stoppable):
+                with failures():
+                    yield from bps.stop(device)
+        # Stopping a move fails its status; let those failures arrive here.
+        for _ in self.devices:
+            with suppress(FailedStatus):
+                yield from bps.sleep(0.02)
+
+    def _settle(self, targets: Mapping[str, float], awaiting: Callable[[str], None]) -> MsgGenerator[None]:
+        stopwatch = Stopwatch()
+        inside_since = dict.fromkeys(targets, 0.0)
+        frozen: dict[str, tuple[float, float]] = {}
+        while True:
+            readbacks, now = (yield from self.readbacks()), stopwatch.seconds()
+            unsettled = []
+            for name, target in targets.items():
+                dwell, readback = self._settings[name].dwell, readbacks[name]
+                if abs(readback - target) <= self._tolerance(name):
+                    inside_since.setdefault(name, now)
+                    frozen.pop(name, None)
+                    if now - inside_since[name] >= dwell:
+                        continue
+                else:
+                    inside_since.pop(name, None)
+                    if name not in frozen or frozen[name][0] != readback:
+                        frozen[name] = readback, now
+                stalled = name in frozen and now - frozen[name][1] > STALL_SECONDS
+                if stalled or now > self._deadline + dwell:
+                    raise MoveError(
+                        f"{name} reads {readback:g} after a move to {target:g}, and its tolerance is "
+                        f"{self._tolerance(name):g}"
+                    )
+                unsettled.append(f"{name} to settle at {target:g}")
+            if not unsettled:
+                return
+            awaiting(", ".join(unsettled))
+            yield from bps.sleep(_POLL_SECONDS)
+
+    def _tolerance(self, name: str) -> float:
+        given, (low, high) = self._settings[name].tolerance, self._ranges[name]
+        return DEFAULT_TOLERANCE * (high - low or abs(high) or 1.0) if given is None else given
+
+    def _readback_key(self, name: str, keys: Sequence[str]) -> str:
+        device, given = self.devices[name], self._settings[name].key
+        hinted = get_hinted_fields(device)
+        guesses = [device.name, *(hinted if len(hinted) == 1 else ()), *(keys if len(keys) == 1 else ())]
+        for key in [given] if given else guesses:
+            if key in keys:
+                return str(key)
+        raise InputError(f'{device.name} reads {list(keys)}. Name its readback as "key" in [instrument.motors.{name}].')
+
+
+def _objection(device: Any, value: float) -> MsgGenerator[str | None]:
+    """Why a device would not go to a value. An EPICS motor may take a move past its travel limits in silence."""
+    low, high = getattr(device, "limits", (0, 0))
+    if hasattr(device, "low_limit_travel"):
+        low = yield from answered(partial(bps.rd, device.low_limit_travel, default_value=None))
+        high = yield from answered(partial(bps.rd, device.high_limit_travel, default_value=None))
+    if low < high and not low <= value <= high:
+        return f"stops at {min(max(value, low), high):g}"
+    if not isinstance(device, Checkable):
+        return None
+
+    async def check() -> str | None:
+        try:
+            await maybe_await(device.check_value(value))
+        except Exception as error:
+            return f"refuses that: {cause(error).rstrip('.')}"
+        return None
+
+    [checked] = yield from answered(lambda: bps.wait_for([check]))
+    objection: str | None = checked.result()
+    return objection
