@@ -75,7 +75,7 @@ class Column:
     @cached_property
     def holds_numbers(self) -> bool:
         """Whether it is meant to hold numbers, so that a cell which is none is a mistake and not text."""
-        cells = [cell for cell in islice((cell for cell in self.cells if not says_nothing(cell)), GLANCE)]
+        cells = list(islice((cell for cell in self.cells if not says_nothing(cell)), GLANCE))
         return bool(cells) and 2 * sum(map(_starts_as_number, cells)) >= len(cells)
 
     @property
@@ -94,7 +94,9 @@ class Column:
         unit, values = self.written_unit, {}
         for cell, each in self.numerals.items():
             if each is None:
-                raise self.fault(cell, f"which is no number. Correct it, or pass --ignore {self.number} if it is no axis.")
+                raise self.fault(
+                    cell, f"which is no number. Correct it, or pass --ignore {self.number} if it is no axis."
+                )
             if each.unit not in ("", unit) or (unit and not each.unit and unit != self.unit):
                 raise self.fault(cell, f'but other cells are in "{unit}". Write plain numbers, all in one unit.')
             if each.ambiguous and (mark is None or shown - {mark}):
@@ -108,19 +110,27 @@ def _starts_as_number(cell: Cell) -> bool:
     return isinstance(cell, float) or bool(re.match(r"[-+\u2212(<>~.,]*\d", cell) and not _DATE_OR_TIME.match(cell))
 
 
-def find(columns: Sequence[Column], name: str) -> Column:
-    """Return the column that a user names: exactly, or else in any letter case, without its unit or by number."""
-    for found in (
-        [each for each in columns if each.heading == name],
-        [each for each in columns if words(each.heading) == words(name) != ""],
-        [each for each in columns if words(_without_unit(each.heading)) == words(name) != ""],
-        [each for each in columns if str(each.number) == name],
+def matching(headings: Sequence[str], name: str) -> list[int]:
+    """Return the places of the headings that a user means: exactly, or else in any letter case, or without a unit."""
+    for spelt, wanted in (
+        (headings, name),
+        (map(words, headings), words(name)),
+        (map(words, map(_without_unit, headings)), words(name)),
     ):
-        if len(found) > 1:
-            raise InputError(f'"{name}" may be {listed(found, "or")}. Rename one, or name it by its number.')
-        if found:
-            return found[0]
-    raise InputError(f'no column is headed "{name}". It has {listed(columns)}.')
+        if places := [place for place, heading in enumerate(spelt) if heading == wanted != ""]:
+            return places
+    return []
+
+
+def find(columns: Sequence[Column], name: str) -> Column:
+    """Return the column that a user names, by its heading or its number."""
+    found = [columns[place] for place in matching([each.heading for each in columns], name)]
+    found = found or [each for each in columns if str(each.number) == name]
+    if not found:
+        raise InputError(f'no column is headed "{name}". It has {listed(columns)}.')
+    if len(found) > 1:
+        raise InputError(f'"{name}" may be {listed(found, "or")}. Rename one, or name it by its number.')
+    return found[0]
 
 
 def listed(columns: Sequence[Column], last: str = "and") -> str:

@@ -16,7 +16,7 @@ from phasescout.campaign.tables.options import TableOptions
 
 MAX_BYTES = 100_000_000  # of a workbook, once unpacked
 MAX_ROWS = 1_000_000
-MAX_COLUMNS = 200
+MAX_COLUMNS = 500
 GLANCE = 200  # the rows from which a file's layout is judged
 
 

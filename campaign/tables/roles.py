@@ -81,7 +81,7 @@ def named_axes(columns: Sequence[Column], names: Sequence[str], phase: Column) -
 
 
 def possible_axes(columns: Sequence[Column], phase: Column, unmeasured: NDArray[np.bool_]) -> list[Column]:
-    """Return the columns of numbers, except those that only measured rows fill in: they are results."""
+    """Return the columns of numbers, except results, which only measured rows fill in, and second opinions."""
     axes = [
         each
         for each in columns
@@ -89,11 +89,18 @@ def possible_axes(columns: Sequence[Column], phase: Column, unmeasured: NDArray[
         and not is_bookkeeping(each)
         and (each.holds_numbers or not each.cells)
         and (each.filled[unmeasured].any() or not unmeasured.any())
+        and not _is_second_opinion(each, phase)
     ]
     if not axes:
         raise InputError(f"no column beside {phase} holds numbers. Give each axis a column, or name them with --axis.")
     require_distinct_headings(axes)
     return axes
+
+
+def _is_second_opinion(column: Column, phase: Column) -> bool:
+    """Say whether it is headed like the phase column but for a number, as "HL2" is like "HL1", and holds labels."""
+    stems = {words(each.heading).rstrip("0123456789 ") for each in (column, phase)}
+    return len(stems) == 1 and _may_be_labels(column) and bool(column.numerals.keys() & phase.numerals.keys())
 
 
 def without_followers(axes: dict[Column, NDArray[np.float64]]) -> list[Column]:
@@ -119,11 +126,23 @@ def _is_balance(values: NDArray[np.float64], others: NDArray[np.float64]) -> boo
 
 
 def require_plain_layout(axes: dict[Column, NDArray[np.float64]], phase: Column) -> None:
-    """Refuse to guess about numbers on both sides of the phase, or a column that may only count the rows."""
+    """Refuse to guess about numbers on both sides of the phase, or a column that may only describe each row."""
     remedy = "Name the axes with --axis, or leave a column out with --ignore."
-    before, after = [each for each in axes if each.number < phase.number], [e for e in axes if e.number > phase.number]
+    before = [each for each in axes if each.number < phase.number]
+    after = [each for each in axes if each.number > phase.number]
     if before and after:
-        raise InputError(f"there are numbers before the phase, in {listed(before)}, and after it, in {listed(after)}. {remedy}")
+        raise InputError(
+            f"numbers stand before the phase, in {listed(before)}, and after it, in {listed(after)}. {remedy}"
+        )
     for each, values in axes.items():
-        if len(axes) > 1 and len(values) > 3 and values[0] in (0, 1) and (np.diff(values) == 1).all():
+        others = [axes[other] for other in axes if other is not each]
+        if others and len(values) > 3 and values[0] in (0, 1) and (np.diff(values) == 1).all():
             raise InputError(f"{each} counts the rows, so it may be no axis. {remedy}")
+        if len(others) > 1 and len(np.unique(values)) > 0.8 * len(values) and _is_lattice(np.column_stack(others)):
+            raise InputError(f"{each} differs in nearly every row, unlike the others, so it may be no axis. {remedy}")
+
+
+def _is_lattice(points: NDArray[np.float64]) -> bool:
+    """Say whether (n, k) points are all different, although each column repeats a few values."""
+    repetitive = all(3 * len(np.unique(column)) <= len(points) for column in points.T)
+    return repetitive and len(np.unique(points, axis=0)) == len(points)

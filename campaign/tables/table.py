@@ -17,6 +17,7 @@ from phasescout.campaign.tables.options import TableOptions
 
 Array = NDArray[np.float64]
 
+SURE = 0.99
 _MARKS = {"point": ".", "comma": ","}
 
 
@@ -56,7 +57,7 @@ def read_table(path: Path | str, options: TableOptions | None = None) -> Table:
         kept = [each for each in columns if each not in ignored]
         phase = roles.phase_column(kept) if options.phase is None else find(columns, options.phase)
         after = {words(each.heading): each for each in kept if each.number > phase.number}
-        exported = phase.heading == "phase" and {"status", "id", "epsilon"} <= after.keys()
+        exported = phase.heading == "phase" and _is_ours(after)
         beside = after if exported else {words(each.heading): each for each in kept}
 
         labels, states = read_labels(phase, beside.get("status"), exported=exported)
@@ -75,7 +76,9 @@ def read_table(path: Path | str, options: TableOptions | None = None) -> Table:
             values = {each: values[each] for each in roles.without_followers(values)}
             roles.require_plain_layout(values, phase)
         unused = [each for each in kept if each not in (*values, *quality, phase, beside.get("status"))]
-        notes = [f'"{rare}" is read as "{usual}"; --exact-phases keeps them apart.' for rare, usual in spellings.items()]
+        notes = [
+            f'"{rare}" is read as "{usual}"; --exact-phases keeps them apart.' for rare, usual in spellings.items()
+        ]
         if unused and not exported:
             notes.append(f"Not used: {listed(unused)}.")
         return Table(
@@ -109,6 +112,12 @@ def read_columns(path: Path | str, wanted: Sequence[str] = ()) -> dict[str, Arra
         return {names[each]: each.numbers(mark) for each in columns if each in names}
 
 
+def _is_ours(after_phase: dict[str, Column]) -> bool:
+    """Recognise the output of `phasescout export` or `phasescout map`, whose axes are all that precedes the phase."""
+    is_map = "uncertainty" in after_phase and any(each.heading.startswith("p(") for each in after_phase.values())
+    return is_map or {"status", "id", "epsilon"} <= after_phase.keys()
+
+
 @contextmanager
 def _blaming(path: Path | str) -> Iterator[None]:
     try:
@@ -126,13 +135,13 @@ def _axis_values(column: Column, mark: str | None) -> Array:
 
 
 def _epsilons(quality: Sequence[Column], mark: str | None, count: int) -> Array:
-    """Take each row's `epsilon`, or else the rest of its `probability`."""
+    """Take each row's `epsilon`, or else the rest of its `probability`. A sure classifier is no promise of truth."""
     epsilons = np.full(count, np.nan)
     for column in quality:
         values = column.numbers(mark) / (100 if column.written_unit == "%" else 1)
         for index in np.flatnonzero((values < 0) | (values > 1)):
             remedy = f"Give a number from 0 to 1, or pass --ignore {column.number}."
             raise column.fault(column.cells[index], f"which is no probability. {remedy}")
-        given = values if words(column.heading) == "epsilon" else 1 - values
+        given = values if words(column.heading) == "epsilon" else np.where(values > SURE, np.nan, 1 - values)
         epsilons = np.where(np.isnan(epsilons), given, epsilons)
     return epsilons
