@@ -26,7 +26,8 @@ CASES = [("plane", 4), ("plane", 70), ("ternary", 12), ("cube", 12)]
 
 # Resolves with the time of the frame after the one in which reading `number` has a marker.
 PAINTED = """number => new Promise(resolve => {
-    const drawn = () => [...document.querySelectorAll('#phases path.point')].some(mark => mark.__data__.data === number);
+    const marks = () => [...document.querySelectorAll("#phases path.point")];
+    const drawn = () => marks().some(each => each.__data__.data === number);
     const look = () => requestAnimationFrame(drawn() ? () => resolve(Date.now() / 1000) : () => setTimeout(look, 10));
     look();
 })"""
@@ -37,7 +38,7 @@ def delays(page, folder):
     phase_map, rng, found = PhaseMap.load(folder.map), random.Random(0), []
     [upcoming] = folder.state().outstanding.values()
     for number in range(READINGS + 1, READINGS + REPEATS + 1):
-        # At any moment of the page's polling, once it has drawn all that came before.
+        # At any moment of the page's rounds, once it has drawn all that came before.
         page.wait_for_timeout(1200 + 300 * rng.random())
         probabilities = phase_map.probabilities ** rng.uniform(0.9, 1.1)
         phase_map = replace(phase_map, probabilities=probabilities / probabilities.sum(axis=1, keepdims=True))

@@ -81,12 +81,12 @@ def _palette() -> Array:
     """Return (COLOURS, 3) sRGB. Each new one is the farthest from those before it, in the sight that sees least."""
     levels = np.linspace(0, 1, 12)
     candidates = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(-1, 3)
-    lightness = _as_seen(candidates)[0, :, 0]
+    lightness = as_seen(candidates)[0, :, 0]
     candidates = candidates[(lightness > 0.42) & (lightness < 0.9) & (np.ptp(candidates, axis=1) < 0.75)]
-    seen = _as_seen(_tinted(candidates))
+    seen = as_seen(_tinted(candidates))
 
     def distance(rgb: Array) -> Array:
-        return np.asarray(np.linalg.norm(seen - _as_seen(_tinted(rgb[None])), axis=-1).min(axis=0))
+        return np.asarray(np.linalg.norm(seen - as_seen(_tinted(rgb[None])), axis=-1).min(axis=0))
 
     chosen = [_rgb(colour) for colour in FIRST_COLOURS]
     nearest = np.min([distance(rgb) for rgb in [*chosen, np.ones(3)]], axis=0)
@@ -96,7 +96,7 @@ def _palette() -> Array:
     return np.array(chosen)
 
 
-def _as_seen(rgb: Array) -> Array:
+def as_seen(rgb: Array) -> Array:
     """Turn (n, 3) sRGB into (4, n, 3) Oklab, once for each kind of sight."""
     linear = np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4)
     return np.asarray(np.cbrt((linear @ _VISIONS.transpose(0, 2, 1)).clip(0, 1) @ _CONES.T) @ _OKLAB.T)

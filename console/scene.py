@@ -18,7 +18,7 @@ from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.readings import likeliest
 from phasescout.campaign.settings.space import Region
 from phasescout.campaign.state import CampaignState
-from phasescout.console import colours
+from phasescout.console import colours, wording
 from phasescout.console.geometry.frame import Array, round_levels
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Scene:
             phase_map,
             _rows(phase_map, [each.point for each in readings]),
             [likeliest(each.phase) if each.phase and each.id in state.usable else "" for each in readings],
-            _rows(phase_map, [each.point for each in state.outstanding.values()]),
+            _rows(phase_map, [each.point for each in wording.upcoming(state)]),
             [Region(ranges) for ranges in state.avoided],
             # What is known beforehand may name phases that the journal does not. They lead the map's own order.
             {} if state.settings.get("model", {}).get("prior") else state.slots,
@@ -117,6 +117,10 @@ class Scene:
         styles = colours.styles([*self.phase_map.phases, *filter(None, self.labels)], self.slots)
         shown = {*self.labels, *np.unique(self.phase_map.labels)}
         return {phase: style for phase, style in styles.items() if phase in shown}
+
+    @property
+    def used_points(self) -> Array:
+        return self.points[np.array(self.labels, object) != ""]
 
     @property
     def numbered(self) -> bool:

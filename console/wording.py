@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import asdict
 
 from phasescout.campaign import actions
-from phasescout.campaign.entries import Reading
+from phasescout.campaign.entries import Reading, Suggestion
 from phasescout.campaign.readings import likeliest
+from phasescout.campaign.settings.run import InstrumentSettings
 from phasescout.campaign.state import CampaignState
 
 LONGEST_VALUE = 200
@@ -28,34 +30,24 @@ def time_text(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(sep=" ", timespec="seconds")
 
 
-def error_unit(state: CampaignState) -> tuple[str, float]:
-    """The unit in which people read errors, and how many of it make one of the record's."""
-    return (" meV/site", 1000) if "alloy" in state.settings else ("%", 100)
+def by_hand(state: CampaignState) -> bool:
+    """Whether a person takes the readings: the settings name no devices, and no plan has ever joined."""
+    settings = state.settings
+    instrument = msgspec.convert(settings.get("instrument", {}), InstrumentSettings)
+    return not (instrument.names_devices or settings.get("simulation") or settings.get("simulated") or state.plans)
 
 
-def error_text(state: CampaignState, error: float | None) -> str:
-    unit, factor = error_unit(state)
-    return "not known yet" if error is None else f"{factor * error:.3g}{unit}"
-
-
-def has_instrument(state: CampaignState) -> bool:
-    return bool(state.settings.get("instrument")) or "simulation" in state.settings
-
-
-def by_hand(state: CampaignState, agent_runs: bool) -> bool:
-    return not (agent_runs or has_instrument(state) or "alloy" in state.settings)
+def upcoming(state: CampaignState) -> list[Suggestion]:
+    """The outstanding suggestions, in the order in which they are handed out."""
+    return sorted(state.outstanding.values(), key=lambda suggestion: not suggestion.urgent)
 
 
 def activity(state: CampaignState, agent_runs: bool) -> tuple[str, str]:
     """One word for the campaign's state, and the reason for it."""
-    if by_hand(state, agent_runs) and state.outstanding:
-        return "waiting", "for a reading by hand"
     if state.progress.activity == "stopped":
         return "stopped", state.progress.reason
-    if not agent_runs:
-        return "stopped", "no agent is running" + ("; `phasescout resume` carries on" if has_instrument(state) else "")
-    if state.stop_requested:
-        return "stopping", "after the reading under way"
+    if not (agent_runs or by_hand(state)):
+        return "stopped", "no agent is running; `phasescout resume` carries on"
     if state.paused:
         return "paused", "by the operator"
     return state.progress.activity, state.progress.reason
@@ -63,12 +55,12 @@ def activity(state: CampaignState, agent_runs: bool) -> tuple[str, str]:
 
 def standing(state: CampaignState) -> dict[str, str]:
     """How far the campaign has come towards its goal."""
-    goal, unused = state.goal, len(state.readings) - len(state.usable)
-    readings = f"{len(state.usable)}{f' of {goal.budget}' if goal.budget else ''}"
-    target = f" (target {error_text(state, goal.target_error)})" if goal.target_error else ""
+    goal, unused = state.goal, state.spent - len(state.usable)
+    readings = f"{state.spent}{f' of {goal.budget}' if goal.budget else ''}"
+    target = f" (target {state.error_text(goal.target_error)})" if goal.target_error else ""
     facts = {
-        "Readings": readings + (f" ({unused} more not used)" if unused else ""),
-        "Expected error": error_text(state, state.expected_error) + target,
+        "Readings": readings + (f" ({unused} not used)" if unused > 0 else ""),
+        "Expected error": state.error_text(state.expected_error) + target,
     }
     return facts | ({"Time limit": f"{goal.time_limit / 60:.4g} min"} if goal.time_limit else {})
 
@@ -128,7 +120,7 @@ class ErrorCurve(NamedTuple):
 
 
 def error_curve(state: CampaignState) -> ErrorCurve:
-    unit, factor = error_unit(state)
+    unit, factor = state.error_unit
     # A correction makes a second summary at one count, which then stands. A logarithmic scale has no place for 0.
     latest = sorted({each.readings: each.expected_error for each in state.summaries}.items())
     shown = {readings: factor * error for readings, error in latest if error}

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from phasescout.campaign.errors import InputError
-
 if TYPE_CHECKING:
     from phasescout.campaign.folder import Folder
 
@@ -36,15 +34,12 @@ def ui(
 def _folder_of(path: Path) -> "Folder":
     from phasescout.campaign.folder import Folder
     from phasescout.campaign.settings.campaign import load_settings
+    from phasescout.console.steering import start_by_hand
 
     if path.is_file() or (path.suffix == ".toml" and not path.exists()):
         settings = load_settings(path)
         if Folder(settings.folder).journal.exists():
             return Folder(settings.folder)
-        if settings.instrument.motors or settings.instrument.detectors or settings.simulation or settings.alloy:
-            raise InputError(f"{path} is no campaign by hand, and has not begun. Start it with `phasescout run`.")
-        from phasescout.console.steering import start_by_hand
-
         return start_by_hand(settings)
     folder = Folder(path.resolve())
     if path.exists() and any(path.iterdir()):

@@ -90,11 +90,14 @@ class Frame:
         stops = self.stops(column)
         return float(stops[np.abs(stops - value).argmin()])
 
-    def some_stops(self, column: int, count: int) -> list[float]:
+    def some_stops(self, column: int, count: int, including: float | None = None) -> list[float]:
         """Up to `count` stops, evenly spread. A component's end short of the tip, where nothing is left to draw."""
         stops = self.stops(column)
         last = (len(stops) - 1) * (0.6 if column in self.balances and len(stops) > count else 1)
-        return [float(stop) for stop in stops[np.unique(np.linspace(0, last, count).round().astype(int))]]
+        chosen = stops[np.unique(np.linspace(0, last, count).round().astype(int))]
+        if including is not None:
+            chosen[np.abs(chosen - including).argmin()] = including
+        return [float(stop) for stop in chosen]
 
     def held_at(self, plane: Plane, point: Array | None = None) -> dict[int, float]:
         """The slice through a (d,) point, or else through the thick of the map."""

@@ -47,9 +47,7 @@ def choose_sections(
     stops = {column: asked.get(column, [value]) for column, value in held.items()}
     varied -= sum(len(values) > 1 for values in asked.values())
     for column, count in zip([each for each in held if each not in asked], SLICES[: max(varied, 0)], strict=False):
-        stops[column] = frame.some_stops(column, count)
-        if through is not None:
-            stops[column][np.abs(np.array(stops[column]) - held[column]).argmin()] = held[column]
+        stops[column] = frame.some_stops(column, count, None if through is None else held[column])
     across = next((column for column, values in stops.items() if len(values) > 1), None)
     order = sorted(stops, key=lambda column: column == across)
     slices = [dict(sorted(zip(order, values, strict=True))) for values in product(*(stops[each] for each in order))]

@@ -1,13 +1,15 @@
 """The Dash application: a timer that refreshes the page, the clicks that fill its forms, and the buttons that act."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dash import ALL, Dash, Input, Output, State, ctx, html, no_update, set_props
+from dash import ALL, Dash, Input, Output, State, ctx, html, set_props
 from flask import Response
 
 from phasescout.campaign.errors import InputError, RecordError
+from phasescout.console import wording
 from phasescout.console.geometry.frame import Plane
 from phasescout.console.geometry.section import Section
 from phasescout.console.page import details, flat, forms, layout
@@ -17,7 +19,8 @@ from phasescout.console.page.watcher import Watcher, section_of
 
 # These reach the page as a message. Anything else is a bug, and gets its traceback in the terminal.
 EXPECTED = (InputError, RecordError, OSError)
-SILENCE_SECONDS = 5
+WAIT_SECONDS = 1.5  # for news, before an idle call is answered
+SILENCE_SECONDS = 6  # without an answer, before the page says that it is out of date
 
 
 def build_app(watcher: Watcher, prefix: str) -> Dash:
@@ -50,34 +53,42 @@ def build_app(watcher: Watcher, prefix: str) -> Dash:
 
 def _keep_fresh(app: Dash, watcher: Watcher) -> None:
     @app.callback(
-        Output("seen", "data"),
+        Output("heard", "data"),
         Input("tick", "n_intervals"),
         Input("plane", "value"),
         Input({"slider": ALL}, "value"),
         Input("follow", "value"),
         Input(field_id("reading"), "value"),
         State("seen", "data"),
-        # Dash drops an answer that a newer call has overtaken, so the timer waits for a slow one.
+        # One round at a time, however slow the browser or the line to it.
         running=[(Output("tick", "disabled"), True, False)],
     )
-    def refresh(tick: int, plane: int | None, _: object, follow: list[str], reading: object, seen: Any) -> Any:
+    def refresh(_: int, plane: int | None, __: object, follow: list[str], reading: object, seen: Any) -> float:
         sliders = {each["id"]["slider"]: each["value"] for each in ctx.inputs_list[2]}
+        now, trouble = dict(seen), ""
         try:
             with watcher.latest():
-                now, trouble = Refresh(watcher, Choices(plane, sliders, bool(follow), reading), seen).run(), ""
+                idle = ctx.triggered_prop_ids.keys() == {"tick.n_intervals"} and seen.get("news") == watcher.news
+                if not idle:
+                    now = Refresh(watcher, Choices(plane, sliders, bool(follow), reading), seen).run()
+            if idle:
+                # The next round draws the news: by then the reader may have chosen another slice.
+                watcher.wait_for_news(seen["news"], WAIT_SECONDS)
         except EXPECTED as error:
-            now, trouble = dict(seen), str(error)
+            trouble = str(error)
+            time.sleep(WAIT_SECONDS)
         if trouble != seen.get("trouble"):
             set_props("trouble", {"children": trouble})
-        # The beat changes about once a second, and tells the watchdog that the server still answers.
-        now |= {"trouble": trouble, "beat": (tick or 0) // 6}
-        return no_update if now == seen else now
+        # Not an output, which Dash drops when a newer call overtakes it: it must arrive with the parts that it lists.
+        if (now := now | {"trouble": trouble}) != seen:
+            set_props("seen", {"data": now})
+        return time.time()
 
     app.clientside_callback(
         f"(_, heard) => !(heard > 0 && Date.now() - heard > {1000 * SILENCE_SECONDS} && !document.hidden)",
         Output("lost", "hidden"),
         Input("watchdog", "n_intervals"),
-        State("seen", "modified_timestamp"),
+        State("heard", "modified_timestamp"),
     )
 
 
@@ -121,8 +132,8 @@ def _take_clicks(app: Dash, watcher: Watcher) -> None:
     @app.callback(Input("suggested", "n_clicks"), prevent_initial_call=True)
     def use_suggestion(_: int) -> None:
         with watcher.latest():
-            if watcher.frame is not None and watcher.state.outstanding:
-                fill_point(watcher.frame, next(iter(watcher.state.outstanding.values())).point)
+            if watcher.frame is not None and (upcoming := wording.upcoming(watcher.state)):
+                fill_point(watcher.frame, upcoming[0].point)
 
 
 def _take_actions(app: Dash, watcher: Watcher) -> None:

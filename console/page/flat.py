@@ -1,6 +1,6 @@
 """One slice of the map as Plotly figures: its phases, its acquisition and its uncertainty."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,14 +9,16 @@ from phasescout.console.geometry import shapes, triangle
 from phasescout.console.geometry.frame import Array
 from phasescout.console.geometry.section import Section
 from phasescout.console.page.plots import Plot, axis, coordinates, literal, plot, strokes
-from phasescout.console.scene import Scene, Shading
+from phasescout.console.scene import Panel, Scene, Shading
 
 WIDTH = 520  # of the phases' picture on a usual screen, in pixels; markers and names are sized for it
 CLICK_CELLS = 81
+QUANTITIES: tuple[Panel, ...] = ("acquisition", "uncertainty")
 
 
-def phases_plot(scene: Scene, section: Section, diagram: shapes.Diagram, selected: int | None) -> Plot:
+def phases_plot(scene: Scene, section: Section, selected: int | None) -> Plot:
     """`selected` is the number of a reading to ring. A click on a reading carries its number as `customdata`."""
+    diagram = shapes.diagram(section, scene.phase_map, scene.points)
     fields = [_area(section, field.rings, scene.styles[field.phase].tint) for field in diagram.fields]
     samples = {"mode": "markers", "marker": {"size": 2.5, "color": colours.INK, "opacity": 0.4}, "hoverinfo": "skip"}
     traces = [
@@ -29,13 +31,18 @@ def phases_plot(scene: Scene, section: Section, diagram: shapes.Diagram, selecte
     return _framed(traces, scene, section, star=20)
 
 
-def quantity_plot(scene: Scene, section: Section, diagram: shapes.Diagram, shading: Shading) -> Plot:
-    if section.plane.y is None:
-        return _curve(scene, section, shading)
-    bands = shapes.bands(section, shading.values, shading.levels)
-    traces = [_area(section, rings, colour) for rings, colour in zip(bands, shading.colours, strict=True) if rings]
-    traces.append(strokes([section.paper(each.line) for each in diagram.boundaries], 0.7, opacity=0.55))
-    return _framed([*traces, _colour_bar(shading)], scene, section, star=14, small=True)
+def quantity_plots(scene: Scene, section: Section) -> Iterator[tuple[Panel, Plot]]:
+    """The acquisition and the uncertainty, each under the phases' boundaries."""
+    boundaries = [section.paper(each.line) for each in shapes.diagram(section, scene.phase_map).boundaries]
+    for panel in QUANTITIES:
+        shading = scene.shading(panel)
+        if section.plane.y is None:
+            yield panel, _curve(scene, section, shading)
+            continue
+        bands = zip(shapes.bands(section, shading.values, shading.levels), shading.colours, strict=True)
+        traces = [_area(section, rings, colour) for rings, colour in bands if rings]
+        traces += [strokes(boundaries, 0.7, opacity=0.55), _colour_bar(shading)]
+        yield panel, _framed(traces, scene, section, star=14, small=True)
 
 
 def nearest_point(section: Section, x: float, y: float) -> Array:

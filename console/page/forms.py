@@ -10,7 +10,6 @@ from phasescout.campaign.errors import InputError
 from phasescout.campaign.readings import Point
 from phasescout.campaign.settings.campaign import Settings, settings_from
 from phasescout.campaign.state import CampaignState
-from phasescout.console.wording import error_unit
 
 # The content of each field, by its name. Those of the axes are numbered: "point-0", "low-0", "high-0".
 Fields: TypeAlias = Mapping[str, Any]
@@ -28,7 +27,7 @@ def action_of(button: str, fields: Fields, axes: Sequence[str], state: CampaignS
         case "stop":
             return actions.Stop()
         case "goal":
-            return _goal(fields, per_unit=error_unit(state)[1])
+            return _goal(fields, per_unit=state.error_unit[1])
         case "measure":
             return actions.Measure(_point(fields, axes))
         case "enter":

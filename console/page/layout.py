@@ -11,7 +11,7 @@ from phasescout.console.page.forms import START_AXES
 from phasescout.console.page.plots import CONFIG, plot
 from phasescout.console.scene import TITLES
 
-POLL_MILLISECONDS = 150
+PAUSE_MILLISECONDS = 40  # between two rounds of refreshing
 
 
 def field_id(name: str) -> dict[str, Any]:
@@ -20,9 +20,10 @@ def field_id(name: str) -> dict[str, Any]:
 
 def skeleton(folder_name: str) -> Component:
     hidden = [
-        dcc.Interval(id="tick", interval=POLL_MILLISECONDS),
-        dcc.Interval(id="watchdog", interval=1000),
+        dcc.Interval(id="tick", interval=PAUSE_MILLISECONDS),
+        dcc.Interval(id="watchdog", interval=2000),
         dcc.Store(id="seen", data={}),
+        dcc.Store(id="heard"),
         dcc.ConfirmDialog(id="confirm-stop", message="End the campaign after the reading under way?"),
         html.Datalist(id="known-phases"),
     ]
@@ -70,7 +71,7 @@ def _header() -> Component:
     report = html.A("Report", href="report.html", target="_blank", className="button for-campaign")
     return html.Header(
         [
-            html.Div([html.Div(id="status"), html.Div(buttons, className="row for-agent"), report], className="bar"),
+            html.Div([html.Div(id="status"), html.Div(buttons, className="row for-campaign"), report], className="bar"),
             html.Div("No answer from `phasescout ui`: what you see is out of date.", id="lost", hidden=True),
             html.Div(id="trouble", role="alert"),
             html.Div(id="message", role="status"),

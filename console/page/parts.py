@@ -1,7 +1,6 @@
 """Bring one tab up to date: send it those parts of the page whose sources have changed since it last asked."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +11,15 @@ from dash import html, set_props
 from dash.development.base_component import Component
 
 from phasescout.console import wording
-from phasescout.console.geometry import shapes
 from phasescout.console.geometry.frame import Frame, Plane
 from phasescout.console.geometry.section import Section
 from phasescout.console.geometry.slicing import SLICES
 from phasescout.console.page import details, flat, forms, layout, solid, status
 from phasescout.console.page.layout import field_id
 from phasescout.console.page.watcher import Watcher, section_of, stamp
-from phasescout.console.scene import Panel, Scene
+from phasescout.console.scene import Scene
+
+SIDE_PIXELS = 81  # the small panels need no finer a raster
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,29 @@ class Refresh:
     def __init__(self, watcher: Watcher, choices: Choices, seen: Mapping[str, Any]) -> None:
         self.watcher, self.state, self.choices, self.seen = watcher, watcher.state, choices, dict(seen)
         self.selected = forms.chosen_number(choices.reading, self.state)
+        self.by_hand = wording.by_hand(self.state)
 
     def run(self) -> dict[str, Any]:
         watcher, state = self.watcher, self.state
+        self.seen["news"] = watcher.news
         self._send("page", kinds := self._kinds(), className=lambda: kinds)
         self._send("status", (watcher.revision, watcher.agent_runs), children=lambda: status.headline(watcher))
-        self._send("log", stamp(watcher.folder.log), children=lambda: "\n".join(watcher.log_tail()))
-        self._send("errors", (len(state.summaries), state.goal), figure=lambda: status.errors_plot(state))
         self._steering()
         self._reading()
-        if watcher.frame is not None:
-            self._map(watcher.frame)
-        elif "alloy" in state.settings:
-            self._send("alloy", len(state.summaries), children=self._alloy_figures)
-        return self.seen
+        if watcher.frame is not None and self._changed("axes", (watcher.frame.axes, watcher.frame.points.shape)):
+            self._lay_out(watcher.frame)
+            return self.seen | {"news": None}  # the next round finds the sliders and fields in place
+        section = None if watcher.frame is None else self._section(watcher.frame)
+        # A new reading is painted first. The rest waits for the next round, but never for a second one.
+        if section is not None and self._phases(section) and not self.seen.get("behind"):
+            return self.seen | {"news": None, "behind": True}
+        self._send("log", stamp(watcher.folder.log), children=lambda: "\n".join(watcher.log_tail()))
+        self._send("errors", (len(state.summaries), state.goal), figure=lambda: status.errors_plot(state))
+        if section is not None:
+            self._side_views(section)
+        if self._has_alloy:
+            self._send("alloy", state.is_alloy and len(state.summaries), children=self._alloy_figures)
+        return self.seen | {"behind": False}
 
     def _changed(self, part: str, source: object) -> bool:
         digest = hashlib.blake2b(repr((self.state.uid, source)).encode(), digest_size=8).hexdigest()
@@ -68,10 +77,9 @@ class Refresh:
         kinds = {
             "start": watcher.journal is None,
             "campaign": watcher.journal is not None,
-            "alloy": "alloy" in self.state.settings,
-            "agent": watcher.agent_runs,
-            "hand": watcher.by_hand,
-            "machine": not watcher.by_hand,
+            "alloy": self._has_alloy,
+            "hand": self.by_hand,
+            "machine": watcher.agent_runs or not self.by_hand,
             "map": free > 0,
             "strip": free == 1,
             "slices": free > 2,
@@ -81,12 +89,14 @@ class Refresh:
 
     def _steering(self) -> None:
         state, phases = self.state, list(self.state.phases)
-        unit = wording.error_unit(state)[0].strip()
+        unit = state.error_unit[0].strip()
         self._send("target-title", unit, children=lambda: f"Target error ({unit})")
         self._send("known-phases", phases, children=lambda: [html.Option(value=phase) for phase in phases])
         self._send(field_id("old"), phases, options=lambda: phases)
-        self._send({"button": "pause"}, state.paused, hidden=lambda: state.paused)
-        self._send({"button": "continue"}, state.paused, hidden=lambda: not state.paused)
+        if self._changed("buttons", offered := status.offered_buttons(self.watcher)):
+            set_props({"button": "pause"}, {"hidden": "pause" not in offered})
+            set_props({"button": "continue"}, {"hidden": "continue" not in offered})
+            set_props("ask-stop", {"hidden": "stop" not in offered})
         if self._changed("actions", len(state.steering)):
             set_props("actions", {"children": status.actions_table(state)})
             options = [
@@ -106,6 +116,11 @@ class Refresh:
         self._send("verdict", source, children=lambda: details.verdict(watcher, number))
         self._send("raw", (number, reading.time), children=lambda: details.raw_data(journal, reading))
 
+    @property
+    def _has_alloy(self) -> bool:
+        """Whether the campaign trains a cluster expansion, or maps one."""
+        return self.state.is_alloy or "ordering" in self.state.settings.get("simulation", {})
+
     def _alloy_figures(self) -> list[Component]:
         from phasescout.console.alloy_figures import alloy_figures
         from phasescout.console.figures.canvas import data_url
@@ -120,30 +135,35 @@ class Refresh:
         assert self.watcher.phase_map is not None
         return Scene.of_campaign(self.watcher.phase_map, self.state)
 
-    def _map(self, frame: Frame) -> None:
-        if self._changed("axes", (frame.axes, frame.points.shape)):
-            self._lay_out(frame)
-            return  # the next round finds the sliders and fields in place
-        state, planes = self.state, frame.planes()
-        plane = planes[self.choices.plane or 0]
+    def _section(self, frame: Frame) -> Section:
+        plane = frame.planes()[self.choices.plane or 0]
         held = self._held(frame, plane)
-        self.seen["view"] = [plane, list(held.items())]
-        section = section_of(frame, plane, tuple(held.items()))
-        if self.watcher.by_hand and state.outstanding and self._changed("suggestion", list(state.outstanding)):
-            fill_point(frame, next(iter(state.outstanding.values())).point)
-        common = (self.seen["view"], self.watcher.map_revision, list(state.outstanding), len(state.steering))
-        if not self._changed("phases", (common, len(state.changes), self.selected)):
-            return
-        scene = self._scene
-        diagram = shapes.diagram(section, scene.phase_map, scene.points)
-        set_props("phases", {"figure": flat.phases_plot(scene, section, diagram, self.selected)})
-        set_props("legend", {"children": _legend(scene)})
-        if self._changed("quantities", common):
-            quantities: tuple[Panel, ...] = ("acquisition", "uncertainty")
-            for panel in quantities:
-                set_props(panel, {"figure": flat.quantity_plot(scene, section, diagram, scene.shading(panel))})
-        if len(held) == 1:
-            self._send("solid", (common, len(state.changes)), figure=lambda: self._solid(section))
+        self.seen["view"] = [list(plane), [list(pair) for pair in held.items()]]
+        return section_of(frame, plane, tuple(held.items()))
+
+    @property
+    def _map_source(self) -> object:
+        """What every picture of the map depends on, apart from the readings."""
+        return self.seen["view"], self.watcher.map_revision, list(self.state.outstanding), len(self.state.steering)
+
+    def _phases(self, section: Section) -> bool:
+        """Send the main picture, and say whether it had changed."""
+        if not self._changed("phases", (self._map_source, len(self.state.changes), self.selected)):
+            return False
+        scene, upcoming = self._scene, wording.upcoming(self.state)
+        set_props("phases", {"figure": flat.phases_plot(scene, section, self.selected)})
+        self._send("legend", keys := _legend(scene), children=lambda: keys)
+        if self.by_hand and upcoming and self._changed("suggestion", upcoming[0].id):
+            fill_point(section.frame, upcoming[0].point)
+        return True
+
+    def _side_views(self, section: Section) -> None:
+        if self._changed("quantities", self._map_source):
+            coarse = section_of(section.frame, section.plane, tuple(section.held.items()), SIDE_PIXELS)
+            for panel, figure in flat.quantity_plots(self._scene, section if section.plane.y is None else coarse):
+                set_props(panel, {"figure": figure})
+        if len(section.held) == 1:
+            self._send("solid", (self._map_source, len(self.state.changes)), figure=lambda: self._solid(section))
 
     def _lay_out(self, frame: Frame) -> None:
         options = [{"value": i, "label": _plane_title(frame, plane)} for i, plane in enumerate(frame.planes())]
@@ -162,10 +182,7 @@ class Refresh:
         if self.choices.follow and moved:
             set_props("follow", {"value": []})
         elif self.choices.follow:
-            upcoming = next(iter(self.state.outstanding.values()), None) or next(
-                reversed(self.state.usable.values()), None
-            )
-            point = None if upcoming is None else np.array([upcoming.point[name] for name in frame.names], float)
+            point = next(iter([*self._scene.next_points, *self._scene.used_points[-1:]]), None)
             for column, value in frame.held_at(plane, point).items():
                 if (stop := int(np.searchsorted(frame.stops(column), value))) != stops[column]:
                     stops[column] = stop
@@ -181,8 +198,8 @@ class Refresh:
 
     def _solid(self, shown: Section) -> dict[str, Any]:
         [(column, value)] = shown.held.items()
-        stops = [stop for stop in shown.frame.some_stops(column, SLICES[0]) if stop != value]
-        others = [section_of(shown.frame, shown.plane, ((column, stop),)) for stop in stops]
+        stops = shown.frame.some_stops(column, SLICES[0], including=value)
+        others = [section_of(shown.frame, shown.plane, ((column, stop),)) for stop in stops if stop != value]
         return solid.solid_plot(self._scene, shown, others)
 
 
@@ -200,13 +217,16 @@ def _plane_title(frame: Frame, plane: Plane) -> str:
 
 
 def _legend(scene: Scene) -> list[Component]:
-    counts = Counter(scene.labels)
     keys: list[Component] = [
         html.Span(
             [html.I(className=style.marker, style={"background": style.colour}), scene.key(phase)],
-            title=f"{phase}: {counts[phase]} readings",
+            title=phase,
         )
         for phase, style in scene.styles.items()
     ]
-    extras = {"☆ next point": len(scene.next_points), "✕ not used": counts[""], "▨ kept out": len(scene.avoided)}
+    extras = {
+        "☆ next point": len(scene.next_points),
+        "✕ not used": "" in scene.labels,
+        "▨ kept out": len(scene.avoided),
+    }
     return keys + [html.Span(text, className="hint") for text, present in extras.items() if present]

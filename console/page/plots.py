@@ -1,6 +1,7 @@
 """What the page's Plotly figures share. They are plain dictionaries, as `plotly.graph_objects` is slow."""
 
 import html
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -41,8 +42,9 @@ def axis(title: str, *, log: bool = False, limits: Array | None = None, **more: 
 
 
 def coordinates(vertices: Array) -> Plot:
-    """The x, y and perhaps z of (n, 2) or (n, 3) vertices."""
-    return dict(zip("xyz", vertices.T.tolist(), strict=False))
+    """The x, y and perhaps z of (n, 2) or (n, 3) vertices, as Plotly's typed arrays."""
+    columns = zip("xyz", vertices.T.astype("<f8"), strict=False)
+    return {name: {"dtype": "f8", "bdata": b64encode(column.tobytes()).decode()} for name, column in columns}
 
 
 def joined(lines: Sequence[Array]) -> Plot:

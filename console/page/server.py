@@ -31,7 +31,7 @@ class PageServer:
         _guard(app, token)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         try:
-            self._server = create_server(app.server, host=HOST, port=port, threads=8, max_request_body_size=5_000_000)
+            self._server = create_server(app.server, host=HOST, port=port, threads=16, max_request_body_size=5_000_000)
         except OSError as error:
             raise InputError(f"Port {port} cannot be used: {error.strerror}. Give another, or none.") from error
         self.url = f"http://{HOST}:{self._server.effective_port}/{token}/"

@@ -24,11 +24,22 @@ def headline(watcher: Watcher) -> list[Component]:
         html.Span(reason, className="hint"),
     ]
     facts = wording.standing(state)
-    if upcoming := next(iter(state.outstanding.values()), None):
-        where = "" if "alloy" in state.settings else wording.point_text(upcoming.point)
+    if upcoming := next(iter(wording.upcoming(state)), None):
+        where = "" if state.is_alloy else wording.point_text(upcoming.point)
         facts["Next"] = f"{where} ({upcoming.reason})"
     shown = [html.Span([f"{name} ", html.B(text)], className="fact") for name, text in facts.items()]
     return [html.Div(title, className="row"), html.Div(shown, id="facts")]
+
+
+def offered_buttons(watcher: Watcher) -> list[str]:
+    """Those of "pause", "continue" and "stop" that would do something now."""
+    state, by_hand = watcher.state, wording.by_hand(watcher.state)
+    word, _ = wording.activity(state, watcher.agent_runs)
+    if word == "stopped":
+        return ["continue"] if by_hand and state.progress.ending == "stopped" else []
+    if word == "paused":
+        return ["continue", "stop"]
+    return ["pause", "stop"] if watcher.agent_runs else ["stop"]
 
 
 def errors_plot(state: CampaignState) -> Plot:

@@ -16,12 +16,13 @@ from phasescout.campaign.folder import Folder
 from phasescout.campaign.journal import Journal
 from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.settings.campaign import Settings
-from phasescout.console import wording
 from phasescout.console.geometry.frame import Frame, Plane
-from phasescout.console.geometry.section import Section
+from phasescout.console.geometry.section import PIXELS, Section
 from phasescout.console.scene import ColouredState
+from phasescout.console.steering import start_by_hand, steer
 
 LOG_BYTES = 24_000
+LOOK_SECONDS = 0.03
 PROBE_SECONDS = 2.0
 
 
@@ -57,19 +58,24 @@ class Watcher:
             yield self
 
     @property
-    def by_hand(self) -> bool:
-        return wording.by_hand(self.state, self.agent_runs)
+    def news(self) -> str:
+        """A text that changes whenever anything on the page should."""
+        return repr((self.state.uid, self.revision, self.map_revision, self.agent_runs, stamp(self.folder.log)))
+
+    def wait_for_news(self, known: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            time.sleep(LOOK_SECONDS)
+            with self.latest():
+                if self.news != known:
+                    return
 
     def steer(self, action: Action) -> str:
         """Take one action at a time, while the page goes on refreshing."""
-        from phasescout.console.steering import steer
-
         with self._steering:
             return steer(self.folder, action)
 
     def start(self, settings: Settings) -> str:
-        from phasescout.console.steering import start_by_hand
-
         with self._steering:
             return f"The campaign has begun, in {start_by_hand(settings).path}."
 
@@ -116,9 +122,9 @@ class Watcher:
 
 
 @lru_cache(maxsize=32)
-def section_of(frame: Frame, plane: Plane, held: tuple[tuple[int, float], ...]) -> Section:
+def section_of(frame: Frame, plane: Plane, held: tuple[tuple[int, float], ...], pixels: int = PIXELS) -> Section:
     """A slice whose interpolation is worked out once, for every map that follows."""
-    return Section(frame, plane, dict(held))
+    return Section(frame, plane, dict(held), pixels)
 
 
 def stamp(path: Path) -> tuple[int, ...]:

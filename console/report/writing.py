@@ -17,6 +17,7 @@ from phasescout.campaign.folder import Folder
 from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.readings import likeliest
 from phasescout.console import wording
+from phasescout.console.alloy_figures import alloy_figures
 from phasescout.console.figures.canvas import PRINT_DPI, data_url, rendered
 from phasescout.console.figures.errors import draw_errors
 from phasescout.console.figures.maps import draw_scene
@@ -50,11 +51,8 @@ class _Report:
         self.figures: dict[str, Figure] = {}
         if self.scene is not None:
             self.figures = {"Phases": draw_scene(self.scene, ["phases"]), "Map": draw_scene(self.scene)}
-        elif "alloy" in self.state.settings:
-            from phasescout.console.alloy_figures import alloy_figures
-
-            self.figures = alloy_figures(folder)
-        if (curve := wording.error_curve(self.state)).errors:
+        self.figures |= alloy_figures(folder)
+        if not self.state.is_alloy and (curve := wording.error_curve(self.state)).errors:
             self.figures["Expected error"] = draw_errors(curve)
 
     def html(self) -> str:
@@ -97,17 +95,12 @@ class _Report:
         ]
 
     def _row(self, number: int, reading: Reading, axes: list[str]) -> list[Any]:
-        phase = likeliest(reading.phase) if reading.phase else ""
-        if isinstance(reading.phase, dict):
-            chance = reading.phase.get(phase)
-        else:
-            chance = None if reading.epsilon is None else 1 - reading.epsilon
         return [
             number,
             wording.time_text(reading.time),
             *(wording.value_text(reading.point.get(axis, "")) for axis in axes),
-            phase,
-            "" if chance is None else f"{chance:.3g}",
+            likeliest(reading.phase) if reading.phase else "",
+            "" if reading.probability is None else f"{reading.probability:.3g}",
             wording.status_text(self.state, reading),
             wording.point_text(reading.values),
         ]
