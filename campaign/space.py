@@ -22,6 +22,7 @@ from phasescout.campaign.settings.space import (
     SpaceSettings,
     require_number,
 )
+from phasescout.campaign.tables import read_columns
 from phasescout.campaign.travel import Travel
 
 Array = NDArray[np.float64]
@@ -110,17 +111,14 @@ class Space:
     @classmethod
     def from_settings(cls, settings: SpaceSettings) -> Self:
         """Build the space of a campaign file."""
-        samples = None
-        if settings.table is not None:
-            from phasescout.campaign.tables import read_columns
-
-            samples = read_columns(settings.table)
+        components = [name for composition in settings.compositions for name in composition.components]
+        named = [*components, *(each.name for each in (*settings.axes, *settings.motors))]
         return cls(
             settings.axes,
             compositions=settings.compositions,
             constraints=settings.constraints,
             forbidden=settings.forbidden,
-            samples=samples,
+            samples=None if settings.table is None else read_columns(settings.table, named),
             motors=settings.motors,
             reading_seconds=settings.reading_seconds,
             map_points=settings.map_points,
@@ -239,8 +237,8 @@ class Space:
 
     def motor_ranges(self) -> dict[str, tuple[float, float]]:
         """Return the lowest and the highest position that each motor may be sent to."""
-        stops = {name: self._layout.stops(name) for name in self.travel.names}
-        return {name: self.bounds.get(name, (float(stop[0]), float(stop[-1]))) for name, stop in stops.items()}
+        ends = zip(self.travel.low.tolist(), self.travel.high.tolist(), strict=True)
+        return {name: self.bounds.get(name, stops) for name, stops in zip(self.travel.names, ends, strict=True)}
 
     def point_from(self, readbacks: Mapping[str, Any], target: Mapping[str, Any] | None = None) -> dict[str, float]:
         """Return the point that was really measured, from readbacks by motor name.

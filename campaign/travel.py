@@ -19,6 +19,7 @@ class Travel:
     """M motors that all move at once. Positions are (..., M) arrays, which broadcast against each other.
 
     Attributes:
+        low: (M,) the lowest stop of each, and `high` likewise.
         pace_up: (M,) seconds per unit upwards, and `pace_down` likewise.
         settle: (M,) seconds after a move.
         direction: (M,) 1 for a motor that may only rise, -1 for one that may only fall, else 0.
@@ -26,6 +27,8 @@ class Travel:
     """
 
     names: tuple[str, ...]
+    low: Array
+    high: Array
     pace_up: Array
     pace_down: Array
     settle: Array
@@ -42,6 +45,8 @@ class Travel:
         ]
         return cls(
             names=tuple(motor.name for motor in motors),
+            low=np.array([stop[0] for stop in stops]),
+            high=np.array([stop[-1] for stop in stops]),
             pace_up=np.array([1 / (motor.speed_up or motor.speed or np.inf) for motor in motors]),
             pace_down=np.array([1 / (motor.speed_down or motor.speed or np.inf) for motor in motors]),
             settle=np.array([motor.settle for motor in motors], float),
@@ -49,6 +54,11 @@ class Travel:
             tolerance=np.array([motor.tolerance or default for motor, default in zip(motors, jitter, strict=True)]),
             reading_seconds=reading_seconds,
         )
+
+    @property
+    def spans(self) -> Array:
+        """The (M,) length of each motor's range, or 1 for one that has a single stop."""
+        return np.where(self.high > self.low, self.high - self.low, 1.0)
 
     @property
     def takes_time(self) -> bool:

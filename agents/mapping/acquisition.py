@@ -1,7 +1,7 @@
 """The one path from the model's gains to suggestions, whatever the space, the travel and the size of the batch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from phasescout.agents.mapping import refinement
 from phasescout.agents.mapping.belief import Belief
 from phasescout.agents.mapping.ledger import NEAR, Ledger
-from phasescout.agents.mapping.route import cheap_order, next_stop
+from phasescout.agents.mapping.route import Route
 from phasescout.campaign.readings import Proposal, likeliest
 from phasescout.campaign.settings.run import Goal
 from phasescout.campaign.settings.space import Region
@@ -18,9 +18,10 @@ from phasescout.campaign.space import Space
 
 Array = NDArray[np.float64]
 
-SAME_PLACE = 2e-3  # in unit coordinates, as are the next two
-SHUNNED = 0.06  # how far a failure casts doubt
-ATTEMPTS = 2
+NEGLIGIBLE = 0.005  # of one point of the map: below this gain, the emptiest place goes first
+ATTEMPTS = 2  # a point that has failed this often is left alone
+SAME_PLACE = 2e-3  # in unit coordinates
+SHUNNED = 0.06  # how far a failure casts doubt, likewise
 REASONS = {
     "boundary": "on an uncertain boundary",
     "unexplored": "in an unexplored region",
@@ -28,150 +29,126 @@ REASONS = {
 }
 
 
-@dataclass(frozen=True)
-class _Situation:
-    """What one choice starts from."""
-
-    pending: Array  # (p, d), the batch so far included
-    last: Array | None  # (d,) the latest point suggested or read
-    here: Array  # (M,) where the motors will stand, NaN where that is unknown
-    reached: Array  # (M,) how far each one-way motor has come
-    avoid: Sequence[Region]
-    goal: Goal
-
-
 class Acquisition:
+    """Chooses the point with the largest gain per second among those that are welcome, again and again for a batch."""
+
     def __init__(self, space: Space, belief: Belief, ledger: Ledger, seed: int) -> None:
         self._space, self._belief, self._ledger, self._seed = space, belief, ledger, seed
-        self._travel = space.travel
-        self._motors = space.motor_rows(space.points)
-        self._low, self._high = np.array(list(space.motor_ranges().values())).T
-        self._spans = np.where(self._high > self._low, self._high - self._low, 1.0)
+        self._stops = space.motor_rows(space.points)
+        self._negligible = NEGLIGIBLE / len(space.points)
 
-    def propose(self, count: int, position: Mapping[str, float], avoid: Sequence[Region], goal: Goal) -> list[Proposal]:
+    def propose(
+        self, count: int, position: Mapping[str, float], avoid: Sequence[Region], closed: NDArray[np.bool_], goal: Goal
+    ) -> list[Proposal]:
         """Choose points one by one, each as if those before it were already being measured."""
-        start = situation = self._situation(position, avoid, goal)
-        rows, gains = [], []
-        while len(rows) < count and (choice := self._choose(situation)) is not None:
-            row, gain = choice
-            rows.append(row)
-            gains.append(gain)
-            here = self._space.motor_rows(row[None])[0]
-            pending, reached = np.vstack([situation.pending, row]), self._furthest(np.array([situation.reached, here]))
-            situation = replace(situation, pending=pending, last=row, here=here, reached=reached)
-        order = self._order(start.here, np.array(rows)) if len(rows) > 1 else range(len(rows))
-        return [Proposal({**self._space.point(rows[i])}, self._reason(rows[i], gains[i])) for i in order]
+        space = self._space
+        start = route = self._route(position)
+        pending = self._ledger.rows(self._ledger.pending.values())
+        welcome = self._welcome(space.points, avoid) * ~closed
+        proposals: list[Proposal] = []
+        stops = []
+        while len(proposals) < count and (choice := self._choose(welcome, pending, route, avoid, goal)):
+            row, reason = choice
+            proposals.append(Proposal({**space.point(row)}, reason))
+            stops.append(space.motor_rows(row[None])[0])
+            pending, route = np.vstack([pending, row]), route.to(stops[-1])
+        return [proposals[i] for i in start.order(np.array(stops))] if len(stops) > 1 else proposals
 
-    def _situation(self, position: Mapping[str, float], avoid: Sequence[Region], goal: Goal) -> _Situation:
-        ledger, travel = self._ledger, self._travel
-        pending = ledger.rows(ledger.pending.values())
-        visited = np.vstack(
-            [ledger.rows([*ledger.failures.values(), *(r.row for r in ledger.readings.values())]), pending]
-        )
-        motors = self._space.motor_rows(visited)
-        told = np.array([position.get(name, np.nan) for name in travel.names], float)
-        here = motors[-1] if len(motors) else told
-        if not len(pending):
-            here = np.where(np.isfinite(told), told, here)
-        reached = self._furthest(np.vstack([motors, told]))
-        return _Situation(pending, visited[-1] if len(visited) else None, here, reached, avoid, goal)
-
-    def _furthest(self, positions: Array) -> Array:
-        """Return how far each one-way motor has come in (n, M) positions, which may hold NaN."""
-        rising = np.fmax(np.fmax.reduce(positions), self._low)
-        return np.where(self._travel.direction >= 0, rising, np.fmin(np.fmin.reduce(positions), self._high))
-
-    def _choose(self, situation: _Situation) -> tuple[Array, float] | None:
-        points, motors = self._space.points, self._motors
-        welcome = self._welcome(points, motors, situation)
-        gains = self._belief.gains(None, situation.pending) * welcome
-        if self._space.thinned:
-            finer, finer_motors, finer_gains = self._refine(gains, situation)
-            points, motors = np.vstack([points, finer]), np.vstack([motors, finer_motors])
-            gains = np.concatenate([gains, finer_gains])
-        worth = gains if gains.any() else self._emptiness(situation.pending) * welcome
-        if not (open_ := np.flatnonzero(worth > 0)).size:
+    def _choose(
+        self, welcome: Array, pending: Array, route: Route, avoid: Sequence[Region], goal: Goal
+    ) -> tuple[Array, str] | None:
+        """Return the best point after the (p, d) `pending` ones and its reason, given the map's (N,) `welcome`."""
+        space = self._space
+        points, stops, gains = space.points, self._stops, self._belief.gains(None, pending)
+        if space.thinned:
+            finer, finer_gains = self._refine(gains * welcome / route.seconds(stops, goal), pending, route)
+            points, stops = np.vstack([points, finer]), np.vstack([stops, space.motor_rows(finer)])
+            gains, welcome = np.append(gains, finer_gains), np.append(welcome, self._welcome(finer, avoid))
+        by_second = welcome / route.seconds(stops, goal)
+        best = _best(points, gains * by_second, pending)
+        if best is None or gains[best] * welcome[best] < self._negligible:
+            idle = np.pad(self._negligible * self._emptiness(pending), (0, len(points) - len(space.points)))
+            best = _best(points, np.where(gains < self._negligible, idle, gains) * by_second, pending)
+        if best is None:
             return None
-        best = open_[self._pick(motors[open_], worth[open_], situation)]
-        return points[best], float(gains[best])
+        if gains[best] < self._negligible:
+            return points[best], "far from all readings"
+        return points[best], f"{REASONS[self._belief.reason(points[best])]}, worth {100 * gains[best]:.2g}% of the map"
 
-    def _pick(self, motors: Array, gains: Array, situation: _Situation) -> int:
-        travel = self._travel
-        if not (travel.takes_time or travel.direction.any()):
-            return int(gains.argmax())
-        # Where nobody says, a motor starts at the end from which it is the quickest to sweep.
-        here = np.where(
-            np.isfinite(situation.here),
-            situation.here,
-            np.where(travel.pace_up <= travel.pace_down, self._low, self._high),
-        )
-        return next_stop(travel, self._spans, np.where(travel.direction != 0, situation.reached, here), motors, gains)
+    def _route(self, position: Mapping[str, float]) -> Route:
+        ledger, space = self._ledger, self._space
+        visits = {**ledger.failures, **{key: reading.row for key, reading in ledger.readings.items()}}
+        targets = ledger.rows(ledger.targets.get(key, row) for key, row in visits.items())
+        present = np.array([position.get(name, np.nan) for name in space.travel.names], float)
+        readbacks = np.vstack([space.motor_rows(ledger.rows(visits.values())), present])
+        route = Route.after(space.travel, space.motor_rows(targets), readbacks)
+        return reduce(Route.to, space.motor_rows(ledger.rows(ledger.pending.values())), route)
 
-    def _welcome(self, points: Array, motors: Array, situation: _Situation) -> Array:
-        """Return, for (m, d) points, 0 where one may not be suggested, and else the chance that it gives a reading."""
-        welcome = np.ones(len(points))
-        if self._travel.direction.any():
-            welcome[self._travel.backwards(situation.reached, motors).any(axis=1)] = 0
-        for region in situation.avoid:
+    def _welcome(self, points: Array, avoid: Sequence[Region]) -> Array:
+        """Return, for (m, d) points, 0 where one is to be left alone, and else how much of its gain to expect."""
+        welcome = self._clarity(points)
+        if self._ledger.failures:
+            welcome *= self._reliability(points)
+        for region in avoid:
             welcome[region.contains(points, self._space.names)] = 0
-        for row in situation.pending:
-            suspects = np.flatnonzero(points[:, 0] == row[0])
-            welcome[suspects[(points[suspects] == row).all(axis=1)]] = 0
-        return welcome * self._reliability(points) if self._ledger.failures else welcome
+        return welcome
+
+    def _clarity(self, points: Array) -> Array:
+        """The model expects a repeat to be as clear as any reading. Where one was far vaguer, the next will be too."""
+        readings, clarity = list(self._ledger.readings.values()), np.ones(len(points))
+        clear = np.maximum([1 - 2 * reading.doubt for reading in readings], 0)
+        usual = clear.sum() / max(len(clear), 1)
+        if vague := np.flatnonzero(clear < usual / 2).tolist():
+            places = self._space.embed(self._ledger.rows(readings[number].row for number in vague))
+            repeats = KDTree(places).query_ball_tree(KDTree(self._space.embed(points)), SAME_PLACE)
+            for number, rows in zip(vague, repeats, strict=True):
+                clarity[rows] *= (clear[number] / usual) ** 2
+        return clarity
 
     def _reliability(self, points: Array) -> Array:
         """Failures cluster, as on a cracked corner of a wafer. One among good readings casts less doubt."""
         ledger, embed = self._ledger, self._space.embed
         x, read = embed(points), embed(ledger.rows(reading.row for reading in ledger.readings.values()))
         doubt, attempts = np.zeros(len(x)), np.zeros(len(x))
-        for failure in embed(ledger.rows(ledger.failures.values())):
-            apart, to_readings = np.linalg.norm(x - failure, axis=1), np.linalg.norm(read - failure, axis=1)
-            doubt += np.exp(-np.square(apart / SHUNNED) / 2) / (1 + np.exp(-np.square(to_readings / SHUNNED) / 2).sum())
+        for failure in embed(ledger.rows(ledger.targets.get(key, row) for key, row in ledger.failures.items())):
+            apart = np.linalg.norm(x - failure, axis=1)
+            doubt += _nearness(apart) / (1 + _nearness(np.linalg.norm(read - failure, axis=1)).sum())
             attempts += apart < SAME_PLACE
         return np.where(attempts < ATTEMPTS, np.exp(-2 * doubt), 0.0)
 
     def _emptiness(self, pending: Array) -> Array:
-        """Where the model sees no gain, an unmeasured point of the map is worth the empty volume round it."""
-        x = self._space.embed(self._space.points)
-        taken = self._space.embed(np.vstack([self._ledger.rows(r.row for r in self._ledger.evidence), pending]))
+        """Return the (N,) empty volume round each point of the map, as a share of the largest; 0 if it is measured."""
+        space, read = self._space, self._ledger.rows(reading.row for reading in self._ledger.evidence)
+        x, taken = space.embed(space.points), space.embed(np.vstack([read, pending]))
         if not len(taken):
-            return np.asarray(np.exp(-np.linalg.norm(x - x.mean(axis=0), axis=1)))
-        emptiness: Array = KDTree(taken).query(x)[0] ** self._space.dimensions
+            return _nearness(np.linalg.norm(x - x.mean(axis=0), axis=1))
+        emptiness: Array = KDTree(taken).query(x)[0] ** space.dimensions
         apart, nearest = KDTree(x).query(taken)
         emptiness[nearest[apart < NEAR]] = 0
-        return emptiness
+        return emptiness / (emptiness.max() or 1.0)
 
-    def _refine(self, gains: Array, situation: _Situation) -> tuple[Array, Array, Array]:
-        """Return points of the grid that the map lacks, their motor positions and their gains."""
-        space, travel, evidence = self._space, self._travel, self._ledger.evidence
-        rng = np.random.default_rng([self._seed, len(evidence), len(situation.pending)])
+    def _refine(self, rates: Array, pending: Array, route: Route) -> tuple[Array, Array]:
+        """Return points of the grid that the map lacks, and their gains, given the (N,) `rates` of the map's own."""
+        space, evidence = self._space, self._ledger.evidence
+        rng = np.random.default_rng([self._seed, len(evidence), len(pending)])
         labels = np.array([likeliest(reading.chances) for reading in evidence])
-        halves, floor = refinement.midpoints(space, self._ledger.rows(reading.row for reading in evidence), labels)
-        parts = [halves, refinement.around(space, space.points[np.argsort(-gains)[: refinement.LEADERS]], rng)]
-        sweep = travel.seconds_by_motor(self._low, self._high) + travel.seconds_by_motor(self._high, self._low)
-        slow = [
-            name
-            for name, flag in zip(travel.names, (sweep > travel.reading_seconds) | (travel.direction != 0), strict=True)
-            if flag
-        ]
-        if slow and situation.last is not None:
-            parts.append(refinement.at_hand(space, situation.last, np.isin(space.names, slow), rng))
-        points = np.vstack(parts)
-        motors = space.motor_rows(points)
-        gains = np.maximum(self._belief.gains(points, situation.pending), np.pad(floor, (0, len(points) - len(floor))))
-        return points, motors, gains * self._welcome(points, motors, situation) * space.allows(points)
+        halves, volumes = refinement.midpoints(space, self._ledger.rows(reading.row for reading in evidence), labels)
+        points = np.vstack([halves, refinement.around(space, rates, rng), refinement.at_hand(space, route.here, rng)])
+        gains = self._belief.gains(points, pending)
+        # The user asked for this resolution, so no gap that is wider than it is negligible.
+        floor = np.pad(volumes + self._negligible, (0, len(points) - len(halves)))
+        allowed = space.allows(points)
+        return points[allowed], np.maximum(gains, floor)[allowed]
 
-    def _order(self, here: Array, rows: Array) -> list[int]:
-        motors = self._space.motor_rows(rows)
-        stops = np.vstack([np.where(np.isfinite(here), here, motors[0]), motors])
-        start, end = stops[:, None], stops[None]
-        # Distance settles what time does not.
-        costs = self._travel.seconds(start, end) + 1e-3 * np.linalg.norm((end - start) / self._spans, axis=-1)
-        against = ((end - start) * self._travel.direction < 0).any(axis=-1)
-        against[0] = False
-        return cheap_order(costs + against * (1 + len(stops) * costs.max()))
 
-    def _reason(self, row: Array, gain: float) -> str:
-        if not gain:
-            return "farthest from all readings"
-        return f"{REASONS[self._belief.reason(row)]}, worth {100 * gain:.2g}% of the map"
+def _best(points: Array, rates: Array, pending: Array) -> int | None:
+    """Return which of the (m, d) points has the highest positive rate and is not pending."""
+    while rates[best := int(rates.argmax())] > 0:
+        if not (pending == points[best]).all(axis=1).any():
+            return best
+        rates[best] = 0
+    return None
+
+
+def _nearness(apart: Array) -> Array:
+    return np.exp(-np.square(apart / SHUNNED) / 2)

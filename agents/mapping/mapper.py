@@ -49,6 +49,7 @@ class PhaseMapper:
     Attributes:
         goal: the three limits, which may be replaced at any time.
         avoid: regions in which nothing more is suggested, which may be replaced likewise.
+        closed: (N,) True for the points of the map that are not to be suggested, such as samples that are used up.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class PhaseMapper:
         self.space = space
         self.goal = _goal(target_error=target_error, budget=budget, time_limit=time_limit)
         self.avoid: Sequence[Region] = ()
+        self.closed = np.zeros(len(space.points), bool)
         self._noise = Noise(epsilon, space, phases)
         self._ledger = Ledger(space)
         predicted = None if prior is None else load_map(prior, space)
@@ -90,7 +92,11 @@ class PhaseMapper:
             seed=settings.seed,
             device=settings.device,
         )
-        mapper.recall(earlier_readings(settings.prior, space))
+        for source, readings in earlier_readings(settings.prior, space):
+            try:
+                mapper.recall(readings)
+            except InputError as error:
+                raise InputError(f"[model.prior] {source}: {error}") from None
         return mapper
 
     @property
@@ -136,7 +142,7 @@ class PhaseMapper:
         """
         if not isinstance(count, int | np.integer) or not 0 <= count <= MAX_BATCH:
             raise InputError(f"Cannot suggest {count!r} points. Ask for a whole number, up to {MAX_BATCH:,}.")
-        proposals = self._acquisition.propose(count, position or {}, self.avoid, self.goal)
+        proposals = self._acquisition.propose(count, position or {}, self.avoid, self.closed, self.goal)
         self._exhausted = bool(count) and not proposals and not self._ledger.pending
         return proposals
 

@@ -66,7 +66,7 @@ class Noise:
         epsilon = self._constant
         if epsilon is None:
             # New readings will be about as sure as those that carried their own doubt, if most of them did.
-            doubts = [1 - max(r.chances.values()) * (1 - r.epsilon) for r in readings if r.epsilon is not None]
+            doubts = [reading.doubt for reading in readings if reading.epsilon is not None]
             if 2 * len(doubts) <= len(readings):
                 return None
             epsilon = float(np.mean(doubts))

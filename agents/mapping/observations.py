@@ -29,6 +29,11 @@ class Observation:
     chances: dict[str, float]
     epsilon: float | None
 
+    @property
+    def doubt(self) -> float:
+        """The chance that its likeliest phase is wrong, as far as that is stated."""
+        return 1 - max(self.chances.values()) * (1 - (self.epsilon or 0.0))
+
 
 def phase_name(value: Any) -> str:
     """Return the name of a phase, which may be given as a whole number."""

@@ -1,17 +1,19 @@
 """What is known before the first reading: a predicted map, earlier campaigns, and runs in a catalog."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from phasescout.agents.mapping.observations import NOT_A_PHASE
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.folder import Folder
-from phasescout.campaign.maps import PhaseMap
-from phasescout.campaign.settings.model import PriorSettings
+from phasescout.campaign.maps import Axis, PhaseMap
+from phasescout.campaign.settings.model import PriorSettings, RunsSettings
 from phasescout.campaign.space import Space
+from phasescout.campaign.tables import TableOptions, read_table
 
 
 def load_map(source: PhaseMap | str | PathLike[str], space: Space) -> PhaseMap:
@@ -43,7 +45,11 @@ def _read_map(path: Path, space: Space) -> PhaseMap:
             return PhaseMap.load(file)
         except (OSError, KeyError, ValueError) as error:
             raise InputError(f"{file} holds no map for a prior: {error}") from None
-    raise NotImplementedError
+    table = read_table(path, TableOptions(axes=space.names))
+    known = table.where("measured")
+    phases, columns = np.unique(table.phases[known].astype(str), return_inverse=True)
+    axes = tuple(Axis(name, unit) for name, unit in zip(space.names, table.units, strict=True))
+    return PhaseMap(axes, table.points[known], tuple(phases.tolist()), np.eye(len(phases))[columns], 0.0)
 
 
 def campaign_readings(folder: str | PathLike[str]) -> list[dict[str, Any]]:
@@ -52,6 +58,55 @@ def campaign_readings(folder: str | PathLike[str]) -> list[dict[str, Any]]:
     return [{**reading.point, "phase": reading.phase, "epsilon": reading.epsilon} for reading in usable]
 
 
-def earlier_readings(settings: PriorSettings, space: Space) -> list[dict[str, Any]]:
-    """Return all the readings that `[model.prior]` names."""
-    return [reading for folder in settings.campaigns for reading in campaign_readings(folder)]
+def run_readings(
+    run: Any, space: Space, *, stream: str = "primary", phase_key: str = "phase", keys: Mapping[str, str] | None = None
+) -> list[dict[str, Any]]:
+    """Return the events of a databroker run that hold a phase, for `PhaseMapper.recall`.
+
+    Each needs a value for every axis, or else for every motor. `keys` gives the data keys that are not their names.
+    """
+    if stream not in run:
+        raise InputError(f'The run has no stream "{stream}", only {", ".join(run)}.')
+    present = set(run[stream])
+    key_of = {name: (keys or {}).get(name, name) for name in (*space.names, *space.travel.names)}
+    names = space.names if all(key_of[name] in present for name in space.names) else space.travel.names
+    wanted = [phase_key, *(key_of[name] for name in names)]
+    if missing := [key for key in wanted if key not in present]:
+        raise InputError(f'The run has no data key "{missing[0]}", only {sorted(present)}. Set "phase_key" or "keys".')
+    data = run[stream].read([*wanted, *({"retracted"} & present)])  # The last is in a campaign's run of decisions.
+    withdrawn = data["retracted"].values if "retracted" in data else np.zeros(len(data[phase_key]), bool)
+    readings = []
+    for phase, *values in zip(*(data[key].values[~withdrawn].tolist() for key in wanted), strict=True):
+        if str(phase).strip().lower() not in NOT_A_PHASE:
+            point = dict(zip(names, values, strict=True))
+            readings.append({**(point if names == space.names else space.point_from(point)), "phase": phase})
+    return readings
+
+
+def earlier_readings(settings: PriorSettings, space: Space) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Yield each campaign and run that `[model.prior]` names, as its name and its readings."""
+    for folder in settings.campaigns:
+        yield str(folder), campaign_readings(folder)
+    if settings.catalog is not None:
+        yield from _catalog_readings(settings.catalog, space)
+
+
+def _catalog_readings(settings: RunsSettings, space: Space) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    # Tiled takes seconds to import.
+    from tiled.client import from_profile
+
+    from phasescout.campaign.catalog.clients import remote
+
+    name = f"catalog {settings.url or settings.profile}"
+    try:
+        catalog = remote(settings.url, settings.api_key_env) if settings.url else from_profile(settings.profile)
+        for run in settings.runs:
+            name = f"run {run}"
+            yield (
+                name,
+                run_readings(
+                    catalog[run], space, stream=settings.stream, phase_key=settings.phase_key, keys=settings.keys
+                ),
+            )
+    except Exception as error:  # Tiled's client raises many kinds, from its transport up.
+        raise InputError(f"[model.prior.catalog] cannot read {name}: {type(error).__name__}: {error}") from error

@@ -1,25 +1,112 @@
-"""Which of the points worth measuring to go to next, and in which order to visit a batch.
+"""Where the motors stand, which of the points worth measuring to go to next, and in which order to visit a batch.
 
 Positions are those of the M motors.
 """
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescout.campaign.settings.run import Goal
 from phasescout.campaign.travel import Travel
 
 Array = NDArray[np.float64]
 
-ONE_WAY_READINGS = 300
-PRICE = 1.0
+ARRIVED = 0.01  # a readback within this share of the range of its target stands for the target
+RETURN_SHARE = 0.5  # of the way back: what is left undone here must be fetched later, along with other things
+USUAL_PRICE = 300  # of a whole one-way range, in readings;
+PRICE_TIMES_ERROR = 6.0  # a finer target raises it in proportion
+SLACK = 0.08  # of a one-way range: how far one step may go, and how far it may be ahead of the budget or behind
 
 
-def next_stop(travel: Travel, spans: Array, here: Array, stops: Array, gains: Array) -> int:
-    """Return the index of the best of (m, M) stops with (m,) positive gains, from `here`."""
-    advance = (np.abs(stops - here) * np.abs(travel.direction) / spans).sum(axis=1)
-    there = travel.seconds(here, stops)
-    away = there + travel.seconds(stops, here) + ONE_WAY_READINGS * travel.reading_seconds * advance
-    return int((gains / (travel.reading_seconds + PRICE * away)).argmax())
+@dataclass(frozen=True)
+class Route:
+    """The way of the motors so far.
+
+    Attributes:
+        here: (M,) where they stand.
+        origin: (M,) where the campaign began.
+        reached: (M,) the furthest that each one-way motor has come.
+        readings: how many have been taken or suggested.
+    """
+
+    travel: Travel
+    here: Array
+    origin: Array
+    reached: Array
+    readings: int
+
+    @classmethod
+    def after(cls, travel: Travel, targets: Array, readbacks: Array) -> Self:
+        """Follow the (n, M) `targets`, at which the motors gave (n + 1, M) `readbacks`; the last are the present ones.
+
+        A readback is NaN where there is none.
+        """
+        # Before anything is known, a motor stands at the end from which it may sweep, or sweeps the faster.
+        rising = np.where(travel.direction != 0, travel.direction > 0, travel.pace_up <= travel.pace_down)
+        start = np.where(rising, travel.low, travel.high)
+        targets = np.vstack([targets, targets[-1] if len(targets) else start])
+        visits = np.where(np.abs(readbacks - targets) > ARRIVED * travel.spans, readbacks, targets)
+        if len(targets) == 1:  # The start is a guess and no target.
+            visits = np.where(np.isnan(readbacks), targets, readbacks)
+        visited = np.vstack([start, targets, visits])
+        reached = np.where(rising, visited.max(axis=0), visited.min(axis=0))
+        return cls(travel, visits[-1], visits[0], reached, len(targets) - 1)
+
+    def to(self, stop: Array) -> Self:
+        """Go on to a reading at the (M,) stop."""
+        reached = np.where((stop - self.reached) * self.travel.direction > 0, stop, self.reached)
+        return replace(self, here=stop, reached=reached, readings=self.readings + 1)
+
+    def seconds(self, stops: Array, goal: Goal) -> Array:
+        """Return the (m,) seconds by which to divide the gain of a reading at each of (m, M) stops.
+
+        Counting only the way there, the mapper would chase each large gain and leave the small ones at its feet. So a
+        move also pays for coming back, and on a one-way axis for the part of the range that it gives up for good.
+        A stop behind a one-way motor takes for ever.
+        """
+        travel = self.travel
+        one_way = travel.direction != 0
+        seconds = np.full(len(stops), travel.reading_seconds, float)
+        if travel.takes_time:
+            back = np.where(one_way, stops, self.here)
+            seconds += travel.seconds(self.here, stops) + RETURN_SHARE * travel.seconds(stops, back)
+        if one_way.any():
+            given_up = np.maximum((stops - self.reached) * travel.direction / travel.spans, 0).sum(axis=1)
+            price = PRICE_TIMES_ERROR / goal.target_error if goal.target_error else goal.budget or USUAL_PRICE
+            seconds += travel.reading_seconds * price * given_up
+            seconds *= _wall(given_up) * _wall(self._off_schedule(stops, goal))
+            seconds[travel.backwards(self.reached, stops).any(axis=1)] = np.inf
+        return seconds
+
+    def _off_schedule(self, stops: Array, goal: Goal) -> Array:
+        """Return how far, (m,), each stop is from the place that makes a one-way range and a budget end together."""
+        if goal.budget is None:
+            return np.zeros(len(stops))
+        travel = self.travel
+        end = np.where(travel.direction > 0, travel.high, travel.low)
+        due = self.origin + (end - self.origin) * min((self.readings + 1) / goal.budget, 1)
+        ahead = (stops - due) * travel.direction / travel.spans
+        if goal.target_error:  # The budget is then a limit that need not be used up.
+            ahead = np.minimum(ahead, 0)
+        return np.asarray(np.abs(ahead).max(axis=1))
+
+    def order(self, stops: Array) -> list[int]:
+        """Return a cheap order of the (n, M) stops, which must come in an order that breaks no one-way axis."""
+        travel, places = self.travel, np.vstack([self.here, stops])
+        start, end = places[:, None], places[None]
+        # Distance settles what time does not.
+        costs = travel.seconds(start, end) + 1e-3 * np.linalg.norm((end - start) / travel.spans, axis=-1)
+        backwards = ((end - start) * travel.direction < 0).any(axis=-1)
+        backwards[0] = False
+        return cheap_order(costs + backwards * (1 + len(places) * costs.max()))
+
+
+def _wall(share: Array) -> Array:
+    """Return a penalty that is 1 well within `SLACK` and steep beyond it, so that some stop always remains."""
+    return 1 + (share / SLACK) ** 6
 
 
 def cheap_order(costs: Array) -> list[int]:

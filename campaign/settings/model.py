@@ -7,32 +7,35 @@ import msgspec
 
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.base import Section
+from phasescout.campaign.settings.catalog import CatalogSettings
 
 MAX_BATCH = 1000
 
 Method = Literal["fields", "paper"]
 
 
-class CatalogSettings(Section, frozen=True):
-    """`[model.prior.catalog]`: earlier runs whose events hold a position and a phase.
+class RunsSettings(Section, frozen=True):
+    """`[model.prior.catalog]`: runs in a databroker catalog whose events hold a position and a phase.
 
     Attributes:
-        uri: the address of a Tiled server, or `folder` for the catalog of a campaign on this machine.
+        url: the address of its Tiled server, or `profile`, its name in `databroker.catalog`.
         runs: uids or scan numbers.
         phase_key: the data key of the phase.
-        keys: the data key of each motor whose key is not its own name.
+        keys: the data key of each axis or motor whose key is not its own name.
     """
 
     runs: Annotated[tuple[str | int, ...], msgspec.Meta(min_length=1)]
-    uri: str | None = None
-    folder: Path | None = None
+    url: str | None = None
+    api_key_env: str | None = None
+    profile: str | None = None
     stream: str = "primary"
     phase_key: str = "phase"
-    keys: dict[str, str] = {}  # noqa: RUF012
+    keys: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        if (self.uri is None) == (self.folder is None):
-            raise InputError('A catalog needs either a "uri" or a "folder".')
+        if (self.url is None) == (self.profile is None):
+            raise InputError('a catalog needs either a "url" or a "profile"')
+        CatalogSettings(url=self.url, api_key_env=self.api_key_env)  # An address is held to the same rules here.
 
 
 class PriorSettings(Section, frozen=True):
@@ -45,7 +48,7 @@ class PriorSettings(Section, frozen=True):
 
     map: Path | None = None
     campaigns: tuple[Path, ...] = ()
-    catalog: CatalogSettings | None = None
+    catalog: RunsSettings | None = None
 
 
 class ModelSettings(Section, frozen=True):

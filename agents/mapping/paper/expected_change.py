@@ -8,8 +8,8 @@ from phasescout.agents.mapping.paper.regression import Kernels, Marginals, dista
 
 CERTAIN = 0.95  # a candidate surer than this is skipped,
 UNLIKELY = 0.04  # and so is an outcome less likely than this;
-RADIUS = 0.5  # changes are counted within this distance
-BLOCK = 250_000  # covariances at a time, which then stay in the processor's cache
+RADIUS = 0.5 + 1e-9  # changes are counted within this distance
+BLOCK = 64  # candidates at a time, whose covariances then stay in the processor's cache
 
 
 def expected_change(
@@ -24,11 +24,20 @@ def expected_change(
     """
     gains = torch.zeros_like(epsilon)
     odds, winners = grid_chances.clamp_min(1e-300).log().topk(2, dim=1)
+    lead = odds[:, 0] - odds[:, 1]
     uncertain = torch.nonzero(chances.amax(1) <= CERTAIN)[:, 0]
-    for rows in uncertain.split(max(BLOCK // grid_chances.numel(), 16)):
+    for rows in uncertain.split(BLOCK):
+        # Neighbouring rows are mostly neighbouring points, so a stretch of the grid holds all that they can change.
+        apart = distances(candidates.x[rows], grid.x)
+        reached = torch.nonzero(apart.amin(0) <= RADIUS)[:, 0]
+        if not len(reached):
+            continue
+        near = slice(int(reached[0]), int(reached[-1]) + 1)
         weights = torch.where(chances[rows] >= UNLIKELY, chances[rows], 0.0)
         fantasies = fantasy_logits(epsilon[rows], chances.shape[1])
-        changed = _changes(kernels, grid, winners[:, 0], odds[:, 0] - odds[:, 1], candidates[rows], fantasies, weights)
+        changed = _changes(
+            kernels, grid[near], winners[near, 0], lead[near], candidates[rows], apart[:, near], fantasies, weights
+        )
         gains[rows] = (weights * changed).sum(1) / len(grid.x)
     return gains
 
@@ -39,6 +48,7 @@ def _changes(
     winner: Tensor,
     lead: Tensor,
     candidates: Marginals,
+    apart: Tensor,
     fantasies: Tensor,
     weights: Tensor,
 ) -> Tensor:
@@ -47,7 +57,6 @@ def _changes(
     With the kernels fixed, a fantasy at c is an exact rank-one update:
     `mean += cov(., c) / (var(c) + noise) * (logit - mean(c))` and `var -= cov(., c)^2 / (var(c) + noise)`.
     """
-    apart = distances(candidates.x, grid.x)
     covariance = kernels(apart).baddbmm_(candidates.whitened.mT, grid.whitened, alpha=-1)  # (K, m, N)
     precision = (candidates.variance + kernels.noise).reciprocal()  # (m, K)
     surprise = (fantasies - candidates.mean[:, None]) * precision[:, None] * (weights > 0)[..., None]  # (m, outcome, K)
@@ -56,7 +65,7 @@ def _changes(
     # the changes in the variances. Most pairs of a candidate and a point are ruled out by that bound alone.
     size = covariance.abs()
     bound = (size * (2 * surprise.abs().amax(1).T[..., None]).addcmul(size, precision.T[..., None])).sum(0)
-    source, target = torch.nonzero((bound >= lead) & (apart <= RADIUS + 1e-9), as_tuple=True)
+    source, target = torch.nonzero((bound >= lead) & (apart <= RADIUS), as_tuple=True)
     covariance = covariance[:, source, target].T
     shift, shrink = covariance[:, None] * surprise[source], covariance.square() * precision[source]
     bound = 2 * (shift.amax(2) - shift.amin(2)) + shrink.sum(1, keepdim=True)

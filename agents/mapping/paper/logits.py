@@ -9,7 +9,7 @@ from torch import Tensor
 
 CLIP = 0.01
 HERMITE_NODES = 120
-STEPS = 20  # of the outer integral
+STEPS = 24  # of the outer integral
 REACH = 10.0  # of the table, in standard deviations
 GUMBEL_VARIANCE = math.pi**2 / 6
 
@@ -35,16 +35,16 @@ def expected_softmax(mean: Tensor, variance: Tensor) -> Tensor:
     H(t) = -log P(noisy logit < t), which is a Gauss-Hermite sum in one dimension.
     """
     spread = (variance + GUMBEL_VARIANCE).sqrt()
-    low, high = ((mean + reach * spread).amax(1, keepdim=True) for reach in (-2.2, 4.0))
+    low, high = ((mean + reach * spread).amax(1, keepdim=True) for reach in (-1.8, 2.2))
     levels = low + (high - low) * torch.linspace(0, 1, STEPS, dtype=mean.dtype, device=mean.device)
-    standard = (levels[:, None, :] - mean[..., None]) / spread[..., None]
-    shape = (variance.sqrt() / spread)[..., None].expand_as(standard)
-    where = torch.stack([standard / REACH, 2 * shape - 1], dim=-1)
+    standard = (levels[:, None, :] - mean[..., None]) / (REACH * spread[..., None])
+    shape = (2 * variance.sqrt() / spread - 1)[..., None]
+    where = torch.view_as_real(torch.complex(standard, shape))  # Much faster than stacking along the last axis.
     table = _log_hazard_table(mean.device)
     hazard = torch.nn.functional.grid_sample(
-        table, where.view(1, -1, STEPS, 2), padding_mode="border", align_corners=True
+        table, where.reshape(1, -1, STEPS, 2), padding_mode="border", align_corners=True
     )
-    hazard = hazard.view_as(standard).exp()
+    hazard = hazard.view(standard.shape).exp()
     below = (-hazard.sum(1)).exp()
     # The largest falls between two levels as often as `below` rises, and is each logit in proportion to its fall in H.
     falls = torch.cat([hazard[..., :1], hazard[..., :-1] - hazard[..., 1:], hazard[..., -1:]], dim=-1)
@@ -54,7 +54,7 @@ def expected_softmax(mean: Tensor, variance: Tensor) -> Tensor:
 
 @cache
 def _log_hazard_table(device: torch.device) -> Tensor:
-    """Return log H, (1, 1, shape, level), for a noisy logit of unit variance whose normal part has the width `shape`."""
+    """Return log H, (1, 1, shape, level), of a noisy logit of unit variance whose normal part is `shape` wide."""
     nodes, weights = (torch.from_numpy(part) for part in np.polynomial.hermite_e.hermegauss(HERMITE_NODES))
     shape = torch.linspace(0, 1, 65, dtype=torch.float64).clamp_max(0.999)[:, None, None]
     level = torch.linspace(-REACH, REACH, 257, dtype=torch.float64)[:, None]

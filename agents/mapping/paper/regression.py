@@ -82,7 +82,7 @@ class Marginals:
     variance: Tensor
     whitened: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "Marginals":
+    def __getitem__(self, rows: Tensor | slice) -> "Marginals":
         return Marginals(self.x[rows], self.mean[rows], self.variance[rows], self.whitened[..., rows])
 
 

@@ -1,0 +1,291 @@
+import math
+import re
+import time
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+
+from phasescout.agents import PhaseMapper
+from phasescout.agents.mapping.noise import Noise, likelihood
+from phasescout.campaign import Space
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.settings.model import ModelSettings
+from phasescout.campaign.settings.run import Goal
+from phasescout.campaign.settings.space import Dimension, Region
+
+SPACE = Space([Dimension("x", min=0, max=1, points=15), Dimension("T", min=300, max=1000, points=15)])
+CONFUSION = {"A": {"A": 0.9, "B": 0.1}, "B": {"A": 0.3, "B": 0.7}}
+
+
+def truth(point):
+    return "liquid" if point["T"] > 820 - 300 * point["x"] else "alpha" if point["x"] < 0.4 else "beta"
+
+
+def measure(mapper, steps, batch=1):
+    for _ in range(steps):
+        mapper.ingest([{**point, "phase": truth(point)} for point in mapper.suggest(batch)])
+    return mapper
+
+
+def error(mapper):
+    return np.mean(mapper.predict().labels != [truth(mapper.space.point(row)) for row in mapper.space.points])
+
+
+def hotter_is_noisier(point):
+    return point["T"] / 4000
+
+
+def places(points):
+    return [(point["x"], point["T"]) for point in points]
+
+
+def test_it_maps_a_diagram_without_being_told_the_phases():
+    mapper = PhaseMapper(SPACE)
+    assert mapper.predict().phases == ()
+    assert mapper.predict().expected_error == 1
+    phase_map = measure(mapper, 50).predict()
+    assert error(mapper) < 0.03
+    assert sorted(phase_map.phases) == ["alpha", "beta", "liquid"]
+    np.testing.assert_allclose(phase_map.probabilities.sum(axis=1), 1, atol=1e-6)
+    assert mapper.predict([[0.1, 333], [0.9, 987]]).labels.tolist() == ["alpha", "liquid"]
+    best = mapper.get_best_points()
+    assert sorted(outcome["phase"] for _, _, outcome in best) == ["alpha", "beta", "liquid"]
+    assert all(truth(point) == outcome["phase"] and outcome["probability"] > 0.9 for _, point, outcome in best)
+
+
+def test_a_seed_repeats_its_suggestions():
+    assert measure(PhaseMapper(SPACE, seed=3), 12).readings == measure(PhaseMapper(SPACE, seed=3), 12).readings
+
+
+@pytest.mark.parametrize("method", ["fields", "paper"])
+def test_the_callers_torch_threads_are_left_as_they_were(method):
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        measure(PhaseMapper(SPACE, method=method), 6)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_the_acquisition_is_shown_once_it_is_paid_for_or_asked_for():
+    mapper = measure(PhaseMapper(SPACE), 10)
+    assert mapper.predict().acquisition is None
+    gains = mapper.predict(acquisition=True).acquisition
+    assert SPACE.point(SPACE.points[gains.argmax()]) == mapper.propose()[0].point
+    np.testing.assert_array_equal(mapper.predict().acquisition, gains)
+
+
+def test_a_known_id_replaces_its_reading_and_a_retracted_phase_vanishes():
+    mapper = PhaseMapper(SPACE)
+    mapper.ingest([{"_id": 1, "x": 0, "T": 300, "phase": "typo"}, {"_id": 2, "x": 1, "T": 300, "phase": "B"}])
+    assert mapper.predict().phases == ("typo", "B")
+    mapper.ingest([{"_id": 1, "x": 0, "T": 300, "phase": "A"}])
+    assert mapper.predict([[0, 300], [1, 300]]).labels.tolist() == ["A", "B"]
+    assert mapper.suggest()[0]["_id"] not in (1, 2)
+    mapper.retract([1, "unknown"])
+    assert mapper.predict().phases == ("B",)
+
+
+def test_readings_outside_todays_bounds_still_count():
+    narrow = Space([Dimension("x", min=0.45, max=0.55), Dimension("T", min=450, max=900)])
+    mapper = PhaseMapper(narrow)
+    mapper.ingest([reading for reading in measure(PhaseMapper(SPACE), 50).readings if abs(reading["x"] - 0.5) > 0.05])
+    assert error(mapper) < 0.15
+    narrow.check(mapper.propose()[0].point)
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "reading", "expected"),
+    [
+        (0.1, {"phase": "A"}, [0.9, 0.1]),
+        (hotter_is_noisier, {"phase": "B"}, [0.2, 0.8]),
+        (0.1, {"phase": "A", "epsilon": 0.3}, [0.7, 0.3]),
+        (0.1, {"phase": "A", "epsilon": 0.0}, [1, 0]),
+        (CONFUSION, {"phase": "A"}, [0.75, 0.25]),
+        ([[0.9, 0.1], [0.3, 0.7]], {"phase": "B"}, [0.125, 0.875]),
+        (0.1, {"phase": {"A": 0.4, "B": 0.6}}, [0.4, 0.6]),
+        (0.1, {"phase": {"A": 1.0}}, [0.9, 0.1]),
+    ],
+)
+def test_every_form_of_epsilon_becomes_a_likelihood(epsilon, reading, expected):
+    observed = Noise(epsilon, SPACE, ["A", "B"]).observe(np.array([0, 800]), reading["phase"], reading.get("epsilon"))
+    rows, unknown = likelihood([observed], ["A", "B"])
+    np.testing.assert_allclose(rows, [expected], atol=1e-3)
+    assert not unknown.any()
+
+
+def test_a_label_shares_its_doubt_among_phases_that_appear_later():
+    noise = Noise(None, SPACE, None)
+    rows, unknown = likelihood([noise.observe(np.zeros(2), "A", 0.1), noise.observe(np.zeros(2), "C", None)], "ABC")
+    np.testing.assert_allclose(rows, [[0.9, 0.05, 0.05], [0, 0, 1]])
+    assert unknown.tolist() == [False, True]
+
+
+def test_a_sure_reading_outweighs_doubtful_ones():
+    mapper = PhaseMapper(SPACE, phases=["A", "B", "never seen"])
+    here = {"x": 0.5, "T": 650}
+    mapper.ingest([{**here, "phase": [0.6, 0.4, 0]}, {**here, "phase": "A", "epsilon": 0.4}, {**here, "phase": "B"}])
+    assert mapper.predict([[0.5, 650]]).labels.tolist() == ["B"]
+    assert mapper.predict().phases == ("A", "B", "never seen")
+
+
+def test_numbers_name_phases():
+    mapper = PhaseMapper(SPACE)
+    mapper.ingest([{"x": 0, "T": 300, "phase": np.int64(1)}, {"x": np.float32(1), "T": 300, "phase": 1.0}])
+    assert mapper.predict().phases == ("1",)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": math.nan}, '"x" is nan'),
+        ({"T": None}, '"T" is None'),
+        ({"phase": None}, "None is no phase"),
+        ({"phase": math.nan}, "nan is no phase"),
+        ({"phase": " "}, "is no phase"),
+        ({"phase": "C"}, "\"C\" is not among the phases ['A', 'B']"),
+        ({"phase": {"A": 0.5, "B": 0.2}}, "sums to 0.7"),
+        ({"phase": {"A": 1.5, "B": -0.5}}, "no probability"),
+        ({"phase": {"A": math.nan}}, "no probability"),
+        ({"phase": [1.0]}, "a probability for each"),
+        ({"epsilon": 1.0}, "surely wrong"),
+        ({"_id": []}, '"_id" is []'),
+    ],
+)
+def test_a_bad_reading_is_named_and_its_batch_changes_nothing(change, message):
+    mapper = PhaseMapper(SPACE, phases=["A", "B"])
+    good = {**mapper.suggest()[0], "phase": "A"}
+    with pytest.raises(InputError, match="^Reading 2: .*" + re.escape(message)):
+        mapper.ingest([good, good | change])
+    assert (mapper.readings, len(mapper.pending)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epsilon": 0.9}, "chance of a wrong reading"),
+        ({"epsilon": -0.1}, "no probability"),
+        ({"epsilon": {"A": {"A": 0.9, "B": 0.1}}}, "a row for each"),
+        ({"epsilon": {"A": {"A": 0.5}}}, "sums to 0.5"),
+        ({"epsilon": np.eye(2)}, "needs `phases`"),
+        ({"phases": ["A", "A"]}, "each phase once"),
+        ({"phases": list(range(251))}, "the limit is 250"),
+        ({"method": "svm"}, 'Use "fields"'),
+        ({"device": "abacus"}, 'the device "abacus"'),
+        ({"target_error": 2}, "Write 2% as 0.02"),
+        ({"budget": 0}, "budget"),
+        ({"seed": -1}, "seed is -1"),
+    ],
+)
+def test_a_wrong_option_is_refused_at_once(options, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        PhaseMapper(SPACE, **options)
+
+
+def test_limits_and_slips_get_a_clear_refusal():
+    mapper, reading = PhaseMapper(SPACE), {"x": 0, "T": 300, "phase": "A"}
+    for call, message in [
+        (lambda: mapper.ingest([reading] * 20_001), "the limit is 20,000"),
+        (lambda: mapper.ingest([reading | {"phase": n} for n in range(251)]), "the limit is 250"),
+        (lambda: mapper.ingest(reading), "list of mappings"),
+        (lambda: mapper.suggest(1001), "up to 1,000"),
+        (lambda: mapper.predict([[1, 2, 3]]), "an (m, 2) array"),
+        (lambda: PhaseMapper(SPACE, epsilon=lambda point: point["t"]).suggest(), "epsilon function failed"),
+    ]:
+        with pytest.raises(InputError, match=re.escape(message)):
+            call()
+
+
+def test_it_says_why_it_stops():
+    mapper = PhaseMapper(SPACE, target_error=0.05)
+    assert mapper.should_stop() == (False, None)
+    while not mapper.should_stop()[0]:
+        measure(mapper, 1)
+    assert "target error of 5%" in mapper.should_stop()[1]
+    assert error(mapper) < 0.075
+    mapper.goal = Goal(budget=len(mapper.readings))
+    assert "budget" in mapper.should_stop()[1]
+    mapper.goal = Goal(time_limit=0.001)
+    time.sleep(0.002)
+    assert "time limit" in mapper.should_stop()[1]
+
+
+def test_a_small_space_runs_out():
+    mapper = PhaseMapper(Space.from_points([[0, 300], [1, 300], [0, 900]], ["x", "T"]), epsilon=0.0)
+    batch = mapper.suggest(8)
+    assert sorted(places(batch)) == [(0, 300), (0, 900), (1, 300)]
+    assert (mapper.suggest(), mapper.should_stop()[0]) == ([], False)
+    mapper.ingest([{**point, "phase": truth(point)} for point in batch])
+    assert mapper.suggest() == []
+    assert mapper.should_stop() == (True, "no point is left to measure")
+
+
+def test_suggestions_keep_away_from_pending_points_which_may_come_back_in_any_order():
+    mapper = measure(PhaseMapper(SPACE), 12)
+    first, second = mapper.suggest(4), mapper.suggest(4)
+    assert len(set(places(first + second))) == 8
+    mapper.ingest([{**point, "phase": truth(point)} for point in reversed(second)])
+    mapper.ingest([{"x": first[0]["x"] + 1e-4, "T": first[0]["T"], "phase": truth(first[0])}])
+    mapper.withdraw([first[1]["_id"]])
+    assert mapper.pending == first[2:]
+
+
+def test_a_reading_that_never_comes_is_given_up_but_still_welcome():
+    mapper = PhaseMapper(SPACE)
+    [lost] = mapper.suggest()
+    assert measure(mapper, 5).pending == [lost]
+    assert measure(mapper, 20).pending == []
+    mapper.ingest([{**lost, "phase": truth(lost)}])
+    assert len(mapper.readings) == 26
+
+
+def test_a_dead_zone_is_left_alone():
+    mapper, failed = PhaseMapper(SPACE), []
+    for _ in range(70):
+        [point] = mapper.suggest()
+        if 0.3 < point["x"] < 0.6 and point["T"] < 520:
+            mapper.register_failures([{"_id": point["_id"]}])
+            failed += places([point])
+        else:
+            mapper.ingest([{**point, "phase": truth(point)}])
+    assert 0 < len(failed) < 20
+    assert max(map(failed.count, failed)) <= 2
+
+
+def test_a_point_that_fails_twice_is_never_suggested_again():
+    mapper = PhaseMapper(Space.from_points([[0, 300]], ["x", "T"]))
+    for _ in range(2):
+        [point] = mapper.suggest()
+        mapper.register_failures([point])
+    assert mapper.suggest() == []
+
+
+def test_an_avoided_region_gets_no_suggestion():
+    mapper = PhaseMapper(SPACE)
+    mapper.avoid = [Region({"T": (500, 1000)})]
+    assert max(reading["T"] for reading in measure(mapper, 4, batch=5).readings) < 500
+
+
+def test_closed_points_get_no_suggestion():
+    mapper = PhaseMapper(SPACE)
+    mapper.closed[3:] = True
+    assert sorted(places(mapper.suggest(5))) == [(0, 300), (0, 350), (0, 400)]
+
+
+def test_a_point_that_only_gives_a_tie_is_not_read_over_and_over():
+    mapper = PhaseMapper(Space.from_points(np.arange(9.0), ["x"]))
+    for _ in range(20):
+        for point in mapper.suggest():
+            phase = {"A": 0.5, "B": 0.5} if point["x"] == 4 else "A" if point["x"] < 4 else "B"
+            mapper.ingest([{**point, "phase": phase}])
+    assert [reading["x"] for reading in mapper.readings].count(4) == 1
+
+
+def test_settings_build_the_same_mapper():
+    text = f'method = "paper"\nphases = ["alpha", "beta", "liquid"]\nepsilon = "{__name__}:hotter_is_noisier"'
+    built = PhaseMapper.from_settings(SPACE, msgspec.toml.decode(text, type=ModelSettings))
+    direct = PhaseMapper(SPACE, method="paper", phases=["alpha", "beta", "liquid"], epsilon=hotter_is_noisier)
+    np.testing.assert_array_equal(measure(built, 8).predict().probabilities, measure(direct, 8).predict().probabilities)
