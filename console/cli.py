@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from phasescout.console.commands import campaign, catalog, record, report, steer, ui
+from phasescout.console.commands import campaign, catalog, record, report, steer, suggest, ui
 from phasescout.console.exits import without_traceback
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -37,6 +37,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "undo": steer.undo,
     },
     "Without an instrument": {
+        "suggest": suggest.suggest,
         "start": steer.start,
         "enter": steer.enter,
     },

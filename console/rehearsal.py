@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from phasescout.campaign.pattern_files import read_frame, read_references
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.settings.classifier import (
     Condition,
@@ -113,9 +114,7 @@ def _holds(condition: Condition, value: float) -> bool:
 
 def _references(classifier: ReferencesSettings) -> ByPhase:
     """Give each phase its first reference, as counts on one axis."""
-    from phasescout.campaign.pattern_files import read_pattern
-
-    patterns = {each.phase: read_pattern(each.file) for each in classifier.references if each.file}
+    patterns = {each.phase: each.pattern for each in reversed(read_references(classifier.references))}
     q = next(iter(patterns.values())).axis
     values = {}
     for phase, pattern in patterns.items():
@@ -126,7 +125,5 @@ def _references(classifier: ReferencesSettings) -> ByPhase:
 
 
 def _frame_shape(reduction: Reduction, simulation: SimulationSettings) -> tuple[int, ...]:
-    from phasescout.campaign.pattern_files import read_frame
-
     file = reduction.dark_file or reduction.mask_file
     return simulation.frame_shape if file is None else read_frame(file).shape
