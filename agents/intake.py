@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from phasescout.agents.learner import Learner
 from phasescout.agents.stream import Event, Stream
+from phasescout.campaign.documents import SUGGESTION_KEY
 from phasescout.campaign.entries import Entry, Reading, Relabelling
 from phasescout.campaign.errors import InputError, describe
-from phasescout.campaign.journal import Row
+from phasescout.campaign.journal import Row, as_stored
 from phasescout.campaign.raw import pattern_row
 from phasescout.campaign.readings import Measurement, Point
 from phasescout.campaign.space import Space
 from phasescout.campaign.structures import Structures
-from phasescout.link.messages import SUGGESTION_KEY
 
 _LONGEST_TEXT = 200  # longer text stays in the event alone
 
@@ -65,6 +65,7 @@ class Intake:
                 reason=verdict.reason,
                 values=reading.values | dict(verdict.values),
             )
+            as_stored(judged)
             if judged.phase is not None:
                 self.learner.admit(judged)
         except Exception as error:  # Detector files and users' functions may raise anything.

@@ -17,7 +17,7 @@ from phasescout.campaign.entries import (
     Summary,
     Withdrawal,
 )
-from phasescout.campaign.journal import Journal, Row
+from phasescout.campaign.journal import Journal, Row, as_stored
 from phasescout.campaign.log import line, log, logger
 from phasescout.campaign.readings import Point, likeliest
 from phasescout.campaign.state import CampaignState
@@ -32,8 +32,9 @@ class Record:
 
     def write(self, *entries: Entry, raw: Sequence[Row] = ()) -> None:
         """Record entries and raw rows in one transaction."""
-        self.journal.append([*raw, *map(Row.of, entries)])
-        for entry in entries:
+        stored = [as_stored(entry) for entry in entries]
+        self.journal.append([*raw, *map(Row.of, stored)])
+        for entry in stored:
             self.state.apply(entry)
             self._log(entry)
 
@@ -54,7 +55,7 @@ class Record:
             case Relabelling():
                 log("relabelled", readings=len(entry.phases))
             case Steering():
-                log("operator", number=len(state.steering), **msgspec.to_builtins(entry.action))
+                log("operator", n=len(state.steering), **msgspec.to_builtins(entry.action))
             case Summary() if entry.expected_error is not None:
                 log("model", n=entry.readings, expected_error=state.error_text(entry.expected_error))
             case Progress():

@@ -29,6 +29,7 @@ _SCHEMA = f"""
     CREATE INDEX by_key ON journal (key) WHERE key IS NOT NULL;
     COMMIT;
 """
+_ENTRY_ENCODER = msgspec.msgpack.Encoder(enc_hook=lambda numpy_scalar: numpy_scalar.item())
 _ENTRY_DECODER = msgspec.msgpack.Decoder(Entry)
 
 Kind = Literal["entry", "document", "pattern"]
@@ -41,7 +42,13 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
-        return cls("entry", None, msgspec.msgpack.encode(entry))
+        return cls("entry", None, _ENTRY_ENCODER.encode(entry))
+
+
+def as_stored(entry: Entry) -> Entry:
+    """The entry as it will be read back. This raises for one that could not be, before it can spoil a journal."""
+    stored: Entry = _ENTRY_DECODER.decode(_ENTRY_ENCODER.encode(entry))
+    return stored
 
 
 class Journal:

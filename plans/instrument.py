@@ -10,12 +10,13 @@ from bluesky.protocols import Reading
 from bluesky.utils import MsgGenerator
 from event_model import DataKey
 
+from phasescout.campaign.documents import SUGGESTION_KEY
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.importing import import_object
 from phasescout.campaign.readings import Point
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.settings.run import InstrumentSettings
-from phasescout.link.messages import SUGGESTION_KEY, Layout, Offer
+from phasescout.link.messages import Layout, Offer
 from phasescout.plans.motors import Motors
 from phasescout.plans.waiting import Stopwatch, answered, failures, with_deadline
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import msgspec
 from bluesky.utils import MsgGenerator, RequestStop, RunEngineControlException, plan
 
 from phasescout.campaign.entries import Ending
+from phasescout.campaign.errors import InputError
 from phasescout.campaign.log import log
 from phasescout.campaign.notify import notifier
 from phasescout.campaign.settings.campaign import Settings, load_settings
@@ -68,6 +70,8 @@ def scout(
         Metadata for the run.
     """
     settings = campaign if isinstance(campaign, Settings) else load_settings(campaign)
+    if settings.listen is not None:
+        raise InputError("this campaign has [listen], so it moves nothing. Run `phasescout agent` on it.")
     instrument = Instrument(detectors, motors, settings, per_step=per_step, cleanup=cleanup, beam=beam)
     layout = yield from instrument.check()
     with Channel(settings) as channel:
@@ -169,10 +173,11 @@ class _Scouting:
 
     def _wrapped(self, run: MsgGenerator[Outcome], layout: Layout) -> Any:
         """Stage the devices and publish the documents. Every run, a hook's nested ones too, names the campaign."""
-        ours = {"campaign": self._name, "uid": self._channel.uid, **msgspec.to_builtins(layout)}
+        ours = {"campaign": self._name, "uid": self._channel.uid, "plan": self._channel.name, **msgspec.to_builtins(layout)}
         devices = [*self._instrument.detectors, *self._instrument.motors.devices.values()]
         staged = bpp.stage_wrapper(bpp.inject_md_wrapper(run, {METADATA_KEY: ours}), devices)
-        return bpp.subs_wrapper(staged, self._channel.publish)
+        # Bluesky holds a bound method weakly, and its collection can break a later plan's subscription.
+        return bpp.subs_wrapper(staged, partial(self._channel.publish))
 
     def _in_run(self, md: Mapping[str, Any]) -> MsgGenerator[Outcome]:
         detectors, motors = self._instrument.detectors, self._instrument.motors.devices.values()

@@ -1,3 +1,4 @@
+import asyncio
 import os
 from pathlib import Path
 
@@ -23,3 +24,19 @@ def data():
     if "PHASESCOUT_DATA" not in os.environ:
         pytest.skip("PHASESCOUT_DATA does not name the folder of real data")
     return Path(os.environ["PHASESCOUT_DATA"]).resolve()
+
+
+@pytest.fixture
+def engine():
+    """A RunEngine that leaves signals alone."""
+    from bluesky import RunEngine
+    from bluesky.utils import DuringTask
+
+    loop = asyncio.new_event_loop()
+    engine = RunEngine(loop=loop, context_managers=[], during_task=DuringTask(), call_returns_result=True)
+    yield engine
+    if engine.state == "paused":
+        engine.halt()
+    loop.call_soon_threadsafe(loop.stop)
+    engine._th.join()
+    loop.close()

@@ -1,9 +1,11 @@
 """The tables that govern a running campaign: when it stops, its instrument and what it does when things go wrong."""
 
+import math
 from typing import Annotated, Literal
 
 import msgspec
 
+from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.base import Count, NonNegative, Positive, Section
 
 
@@ -37,6 +39,10 @@ class MotorSettings(DeviceSettings, frozen=True, kw_only=True):
     tolerance: NonNegative | None = None
     dwell: NonNegative = 0.0
     park: float | None = None
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (self.dwell, self.park or 0.0))):
+            raise InputError('"dwell" and "park" must be finite')
 
 
 class BeamSettings(DeviceSettings, frozen=True, kw_only=True):
