@@ -28,7 +28,7 @@ class Agent:
     def __init__(self, settings: Settings, space: Space | Structures, learner: Learner, record: Record) -> None:
         self.settings, self.space, self.learner, self.record = settings, space, learner, record
         self.state = record.state
-        self._stream = Stream(record.journal)
+        self.stream = Stream(record.journal, settings.listen, list(space.motor_ranges()))
         self._published: tuple[int, ...] = ()
         self._beam_due = 0.0
 
@@ -40,9 +40,9 @@ class Agent:
             return key
         intake = Intake(self.learner, raw=[Row("document", key, packed)])
         try:
-            for event in self._stream.events(name, document):
-                if event.id in self.state.suggestions:
-                    intake.add_event(event, key, self._stream, self.space)
+            for event in self.stream.events(name, document):
+                if event.id in self.state.suggestions or self.settings.listen is not None:
+                    intake.add_event(event, key, self.stream, self.space)
         except (LookupError, TypeError, ValueError) as error:
             log("unreadable", level=logging.WARNING, document=key, reason=describe(error))
         self.record.write(*intake.entries, raw=intake.raw)

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from phasescout.agents import steering
 from phasescout.agents.agent import Agent
+from phasescout.agents.following import Follower, following
 from phasescout.campaign.codec import DecodeError
 from phasescout.campaign.entries import Activity, Ending, Joined, Progress
 from phasescout.campaign.errors import InputError, RecordError
@@ -31,19 +32,22 @@ from phasescout.link.messages import (
 from phasescout.link.transport import Transport, connect
 
 _IDLE_SECONDS = 0.1
+_FOLLOWING_SECONDS = 0.004  # between looks at a second source of documents
 _PLAN_SILENCE_SECONDS = 60.0  # thirty missed heartbeats
 _MOST_AT_ONCE = 256
 
 
 def serve(agent: Agent, keep_serving: Callable[[], bool] = lambda: True) -> Ending:
     """Serve until the campaign has ended and its plan has left, or until told not to."""
-    with closing(connect(agent.settings, AGENT)) as transport:
-        return _Server(agent, transport).run(keep_serving)
+    with closing(connect(agent.settings, AGENT)) as transport, following(agent) as follower:
+        return _Server(agent, transport, follower).run(keep_serving)
 
 
 class _Server:
-    def __init__(self, agent: Agent, transport: Transport) -> None:
+    def __init__(self, agent: Agent, transport: Transport, follower: Follower | None) -> None:
         self._agent, self._state, self._transport = agent, agent.state, transport
+        self._follower = follower
+        self._idle = _IDLE_SECONDS if follower is None else _FOLLOWING_SECONDS
         self._notify = notifier(agent.settings)
         # The newest ask or goodbye of each plan, until the documents before it are here.
         self._requests: dict[str, Envelope] = {}
@@ -64,17 +68,25 @@ class _Server:
 
     def _over(self) -> bool:
         """A plan that was aborted or stopped at its own prompt may well be started again, so the agent stays."""
+        if self._agent.settings.listen is not None:
+            return bool(self._broken or self._state.progress.ending)
         return self._plan_left and self._sent_home
 
     def _greet(self) -> None:
-        if self._state.progress.ending is None:
+        if self._state.progress.ending is None and self._agent.settings.listen is None:
             self._report("waiting", "for the plan")
 
     def _turn(self) -> None:
         received = 0
-        while received < _MOST_AT_ONCE and (frame := self._transport.receive(0 if received else _IDLE_SECONDS)):
+        while received < _MOST_AT_ONCE and (frame := self._transport.receive(0 if received else self._idle)):
             self._receive(frame)
             received += 1
+        if self._follower is not None and not self._broken:
+            for plan, keys in self._follower.turn().items():
+                self._transport.send(
+                    plan, encode(Envelope(self._agent.settings.name, self._state.uid, plan, 0, Ack(keys)))
+                )
+                received += 1
         requests = [envelope for envelope in self._requests.values() if self._is_due(envelope)]
         for envelope in requests:
             self._respond(self._requests.pop(envelope.sender))

@@ -61,6 +61,11 @@ class Folder:
         if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
             raise InputError(f"{self.path} exists and is not an empty folder. Choose another.")
 
+    @property
+    def position(self) -> Path:
+        """How far the agent has read in a facility's stream of documents."""
+        return self.path / "documents.position"
+
     def open(self, *, writable: bool = False) -> Journal:
         if not self.journal.exists():
             raise InputError(f"{self.path} is not a campaign folder: it has no {self.journal.name}.")

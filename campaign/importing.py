@@ -1,6 +1,8 @@
 """The user's own objects, named by import path."""
 
 import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from phasescout.campaign.errors import InputError
@@ -15,3 +17,12 @@ def import_object(path: str) -> Any:
             f'cannot import "{path}": {type(error).__name__}: {error}. Write it as "package.module:name", '
             "with the module installed or beside the campaign file."
         ) from error
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Round the import of an optional package: where it is missing, say what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"{error.name} is missing. Install it with: pip install 'phasescout[{extra}]'") from error

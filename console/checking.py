@@ -26,7 +26,7 @@ def check_campaign(settings: Settings) -> Iterator[str]:
         needed = build_learner(replace(settings, folder=Path(scratch)), space, CampaignState()).keys
     notifier(settings)
     yield f"The campaign file is valid. The classifier reads {_listed(needed)}."
-    if settings.by_hand:
+    if settings.by_hand or settings.listen is not None:
         yield "It names no devices, so none were checked."
         return
     engine = run_engine()

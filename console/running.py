@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from msgspec.structs import replace
 
@@ -37,6 +37,9 @@ def run_campaign(settings: Settings, *, simulate: bool = False) -> Ending:
 def resume_campaign(settings: Settings, first: Sequence[Action] = ()) -> Ending:
     """Carry on the campaign in the settings' folder, after these actions."""
     folder = Folder(settings.folder)
+    if settings.listen is not None:
+        steer(folder, *first)
+        return run_agent(settings)
     with ExitStack() as stack:
         stack.enter_context(folder.lock(role="plan"))
         with folder.lock(_DYING_AGENT_SECONDS):
@@ -68,7 +71,8 @@ def run_agent(settings: Settings) -> Ending:
 
 @contextmanager
 def _watched(settings: Settings) -> Iterator[None]:
-    with showing_progress(Folder(settings.folder)), Supervisor("catalog", settings, _CATALOG_GRACE):
+    feeder = Supervisor("catalog", settings, _CATALOG_GRACE) if settings.catalog.enabled else nullcontext()
+    with showing_progress(Folder(settings.folder)), feeder:
         yield
 
 

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from collections import deque
 from dataclasses import dataclass
 from itertools import islice
 from threading import Event, RLock, Thread
@@ -30,6 +31,7 @@ from phasescout.link.transport import connect
 
 FIRST_RESEND_SECONDS = 0.25
 HEARTBEAT_SECONDS = 2.0
+HOLD_BACK_SECONDS = 0.5
 _SLOWEST_RESEND_SECONDS = 2.0
 _RESEND_WINDOW = 128
 _TICK_SECONDS = 0.05
@@ -41,12 +43,15 @@ class _Unanswered:
     number: int
     due: float
     patience: float = FIRST_RESEND_SECONDS
+    # It is not sent until the documents with these keys are acknowledged.
+    behind: frozenset[str] = frozenset()
 
 
 class Channel:
     """One conversation with the agent. No method blocks, so all may be called on the RunEngine's loop.
 
-    A thread resends and beats while the plan is busy or paused.
+    A thread resends and beats while the plan is busy or paused. Where the agent reads a facility's stream of documents,
+    each is held back, and sent only if the agent has not acknowledged it by then. That fills the stream's gaps.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -54,10 +59,13 @@ class Channel:
         # Why the latest document that could not be sent was left out.
         self.trouble = ""
         self._campaign = settings.name
-        self._name = secrets.token_hex(8)
-        self._transport = connect(settings, self._name)
+        self.name = secrets.token_hex(8)
+        self._transport = connect(settings, self.name)
+        self._holds_back = settings.queue.documents is not None
         self._lock = RLock()
         self._outbox: dict[str, _Unanswered] = {}
+        # Acknowledged before we saw them: the facility's own subscriber was served first.
+        self._early: deque[str] = deque(maxlen=_RESEND_WINDOW)
         self._request: _Unanswered | None = None
         self._reply: Reply | None = None
         self._number = 0
@@ -78,8 +86,11 @@ class Channel:
             log("unsent", level=logging.ERROR, reason=self.trouble)
             return
         with self._lock:
+            if key in self._early:
+                return
             delivery = Delivery(packed, self.last_unacknowledged)
-            self._outbox[key] = self._send_when_due(_Unanswered(delivery, 0, due=0.0))
+            due = time.monotonic() + HOLD_BACK_SECONDS if self._holds_back else 0.0
+            self._outbox[key] = self._send_when_due(_Unanswered(delivery, 0, due))
 
     @property
     def last_unacknowledged(self) -> str | None:
@@ -91,13 +102,17 @@ class Channel:
         with self._lock:
             self._number += 1
             self._reply = None
-            self._request = self._send_when_due(_Unanswered(body, self._number, due=0.0))
+            # In a stream with gaps, that the last document has come says nothing of those before it.
+            behind = frozenset(self._outbox if self._holds_back else ())
+            self._request = self._send_when_due(_Unanswered(body, self._number, due=0.0, behind=behind))
 
     def reply(self) -> Reply | None:
         """The reply to the latest request, if it has come."""
         with self._lock:
             while (frame := self._transport.receive(0)) is not None:
                 self._take(frame)
+            if self._request is not None:
+                self._send_when_due(self._request)
             return self._reply
 
     def awaiting(self, what: str) -> None:
@@ -122,12 +137,13 @@ class Channel:
         except DecodeError as error:
             log("skipped", level=logging.WARNING, reason=error)
             return
-        if (envelope.campaign, envelope.sender) != (self._campaign, self._name) or self.uid not in ("", envelope.uid):
+        if (envelope.campaign, envelope.sender) != (self._campaign, self.name) or self.uid not in ("", envelope.uid):
             return
         match body := envelope.body:
             case Ack():
                 for key in body.keys:
-                    self._outbox.pop(key, None)
+                    if self._outbox.pop(key, None) is None:
+                        self._early.append(key)
             case Answer() | Done() if self._request is not None and envelope.number == self._number:
                 self.uid, self._reply, self._request = envelope.uid, body, None
 
@@ -137,8 +153,6 @@ class Channel:
                 self.reply()
                 for unanswered in islice(self._outbox.values(), _RESEND_WINDOW):
                     self._send_when_due(unanswered)
-                if self._request is not None:
-                    self._send_when_due(self._request)
                 self._beat()
 
     def _beat(self) -> None:
@@ -148,7 +162,7 @@ class Channel:
             self._send(Heartbeat(what if now - since > HEARTBEAT_SECONDS else ""), self._number)
 
     def _send_when_due(self, unanswered: _Unanswered) -> _Unanswered:
-        if (now := time.monotonic()) >= unanswered.due:
+        if (now := time.monotonic()) >= unanswered.due and self._outbox.keys().isdisjoint(unanswered.behind):
             self._send(unanswered.body, unanswered.number)
             unanswered.due = now + unanswered.patience
             # A hello is small and a starting agent is waited for; anything else may find the agent busy.
@@ -157,4 +171,4 @@ class Channel:
         return unanswered
 
     def _send(self, body: Body, number: int) -> None:
-        self._transport.send(AGENT, encode(Envelope(self._campaign, self.uid, self._name, number, body)))
+        self._transport.send(AGENT, encode(Envelope(self._campaign, self.uid, self.name, number, body)))

@@ -13,8 +13,7 @@ VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 2**20
 AGENT = "agent"
 
-# In documents: the data key that echoes a suggestion's id, and the key of our metadata in a start document.
-SUGGESTION_KEY = "suggestion_id"
+# The key of our metadata in a start document.
 METADATA_KEY = "phasescout"
 
 

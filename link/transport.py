@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from phasescout.campaign.folder import Folder
+from phasescout.campaign.importing import needing_extra
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.link.messages import AGENT
 from phasescout.link.zeromq import ZmqClient, ZmqServer
@@ -22,6 +23,11 @@ def connect(settings: Settings, name: str) -> Transport:
     """The end of the campaign's queue that is called `name`. The other ends need not be there yet."""
     folder, queue = Folder(settings.folder), settings.queue
     key_file = queue.key_file or folder.queue_key
+    if queue.nats is not None:
+        with needing_extra("nats"):
+            from phasescout.link.nats import NatsTransport
+
+        return NatsTransport(queue.nats, name, key_file)
     if name == AGENT:
         return ZmqServer(queue.address, folder.queue_address, key_file)
     return ZmqClient(name, queue.address, folder.queue_address, key_file)

@@ -3,7 +3,6 @@
 Both ends use the one key pair in the campaign's key file, so whoever can read that file may take part.
 """
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from phasescout.campaign.errors import InputError
+from phasescout.link.keys import ensure_key, read_key, write_privately
 from phasescout.link.messages import MAX_MESSAGE_BYTES
 
 _LOOK_AGAIN_SECONDS = 0.05
@@ -22,9 +22,7 @@ class ZmqServer:
     """The agent's end. It makes the key file if there is none, and writes where it listens to `address_file`."""
 
     def __init__(self, address: str | None, address_file: Path, key_file: Path) -> None:
-        if not key_file.exists():
-            _write_privately(key_file, zmq.curve_keypair()[1])
-        secret = _read_key(key_file)
+        secret = ensure_key(key_file)
         self._public = zmq.curve_public(secret)
         self._address_file = address_file
         self._context = zmq.Context()
@@ -39,7 +37,7 @@ class ZmqServer:
         except zmq.ZMQError as error:
             self.close()
             raise InputError(f'cannot listen on {address}: {error.strerror}. Change "address" in [queue].') from error
-        _write_privately(address_file, self._socket.getsockopt_string(zmq.LAST_ENDPOINT).encode())
+        write_privately(address_file, self._socket.getsockopt_string(zmq.LAST_ENDPOINT).encode())
 
     def callback(self, domain: str, key: bytes) -> bool:
         """Say whether a client's public key is ours; the name is the authenticator's."""
@@ -92,7 +90,7 @@ class ZmqClient:
         return self._socket
 
     def _follow_agent(self) -> None:
-        secret = _read_key(self._key_file)
+        secret = read_key(self._key_file)
         if self._address is None:
             agent = self._address_file.read_text(), secret, self._address_file.stat().st_mtime_ns
         else:
@@ -116,19 +114,3 @@ def _socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, secret: bytes) -
     # A peer whose machine lost power never closes its connection.
     socket.heartbeat_ivl, socket.heartbeat_timeout = 10_000, 120_000
     return socket
-
-
-def _read_key(path: Path) -> bytes:
-    secret = path.read_bytes().strip()
-    try:
-        zmq.curve_public(secret)
-    except (ValueError, zmq.ZMQError) as error:
-        raise InputError(f"{path} is not a queue key. Delete it, and the agent makes a new one.") from error
-    return secret
-
-
-def _write_privately(path: Path, content: bytes) -> None:
-    partial = path.with_name(f"{path.name}.{os.getpid()}")
-    partial.touch(mode=0o600)
-    partial.write_bytes(content)
-    partial.replace(path)

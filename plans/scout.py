@@ -173,7 +173,12 @@ class _Scouting:
 
     def _wrapped(self, run: MsgGenerator[Outcome], layout: Layout) -> Any:
         """Stage the devices and publish the documents. Every run, a hook's nested ones too, names the campaign."""
-        ours = {"campaign": self._name, "uid": self._channel.uid, "plan": self._channel.name, **msgspec.to_builtins(layout)}
+        ours = {
+            "campaign": self._name,
+            "uid": self._channel.uid,
+            "plan": self._channel.name,
+            **msgspec.to_builtins(layout),
+        }
         devices = [*self._instrument.detectors, *self._instrument.motors.devices.values()]
         staged = bpp.stage_wrapper(bpp.inject_md_wrapper(run, {METADATA_KEY: ours}), devices)
         # Bluesky holds a bound method weakly, and its collection can break a later plan's subscription.

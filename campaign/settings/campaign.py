@@ -16,7 +16,7 @@ from phasescout.campaign.settings.base import Section
 from phasescout.campaign.settings.catalog import CatalogSettings
 from phasescout.campaign.settings.classifier import ClassifierSettings, LabelSettings
 from phasescout.campaign.settings.model import ModelSettings
-from phasescout.campaign.settings.queue import QueueSettings
+from phasescout.campaign.settings.queue import ListenSettings, QueueSettings
 from phasescout.campaign.settings.run import Goal, InstrumentSettings, SafetySettings
 from phasescout.campaign.settings.simulation import SimulationSettings
 from phasescout.campaign.settings.space import SpaceSettings
@@ -40,6 +40,7 @@ class Settings(Section, frozen=True):
     simulation: SimulationSettings | None = None
     safety: SafetySettings = SafetySettings()
     queue: QueueSettings = msgspec.field(default_factory=QueueSettings)
+    listen: ListenSettings | None = None
     catalog: CatalogSettings = CatalogSettings()
     source: Path | None = None
     simulated: bool = False
@@ -49,13 +50,15 @@ class Settings(Section, frozen=True):
             raise InputError('"name" may hold up to 100 letters, digits, spaces and the signs . + - _')
         if (self.space is None) == (self.alloy is None):
             raise InputError("a campaign needs either [space], to map a diagram, or [alloy], to train an expansion")
+        if self.listen is not None and (self.queue.documents is None or self.space is None):
+            raise InputError("[listen] needs [queue.documents], to say where the scans are heard, and [space]")
         if (self.stop.target_error or 0) >= 1 and self.space is not None:
             raise InputError(f'"target_error" is {self.stop.target_error:g}, but it is a share: write 0.02 for 2%')
 
     @property
     def by_hand(self) -> bool:
         """Whether the file names no devices, real or simulated."""
-        return not (self.instrument.names_devices or self.simulation or self.simulated)
+        return not (self.instrument.names_devices or self.simulation or self.simulated or self.listen)
 
     def build_space(self) -> Space | Structures:
         return Structures() if self.space is None else Space.from_settings(self.space)
