@@ -95,7 +95,7 @@ def _spaced(axis: Dimension, default_points: int) -> Array:
         raise InputError(f'axis "{axis.name}": its "resolution" of {axis.resolution} is wider than its range.')
     if steps >= MAX_LEVELS:
         raise InputError(f'axis "{axis.name}" would have {steps:,.0f} steps. The limit is {MAX_LEVELS - 1:,}.')
-    levels = low + step * np.arange(int(steps) + 1)
+    levels = low + step * np.arange(int(steps) + 1, dtype=float)
     levels = np.array([float(f"{level:.12g}") for level in np.exp(levels)]) if axis.scale == "log" else tidy(levels)
     return np.clip(levels, axis.min, axis.max)
 

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from phasescout.campaign.embedding import Embedding, sums_to
@@ -104,7 +105,8 @@ class Space:
             if isinstance(given, str) or len(given) != table.shape[1]:
                 raise InputError(f"The points have {table.shape[1]} columns, but {key}={given!r}. Give one for each.")
         described = {axis.name: axis for axis in axes}
-        columns = [described.get(name, Dimension(name, unit=unit)) for name, unit in zip(names, units, strict=True)]
+        columns = [described.get(name, Dimension(name)) for name in names]
+        columns = [replace(axis, unit=axis.unit or unit) for axis, unit in zip(columns, units, strict=True)]
         crossed = [axis for axis in axes if axis.name not in names]
         return cls([*columns, *crossed], samples=dict(zip(names, table.T, strict=True)), **options)
 

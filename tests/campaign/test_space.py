@@ -158,6 +158,18 @@ def test_samples_map_to_motors_and_back():
         space.check({"Fe": 0.5, "Ga": 0.5, "T": 330})
 
 
+def test_a_table_file_lists_the_samples(tmp_path):
+    (tmp_path / "wafer.csv").write_text("Fe;Ga;X;Y;note\n0,2;0,8;0;0;edge\n0,4;0,6;5;0;\n0,6;0,4;0;5;\n")
+    heated = Dimension("T", min=300, max=900, resolution=300)
+    space = Space.from_settings(
+        SpaceSettings(axes=(heated,), table=tmp_path / "wafer.csv", motors=(Motor("x"), Motor("y")))
+    )
+    assert space.points.tolist() == [
+        [fe, ga, t] for fe, ga in [(0.2, 0.8), (0.4, 0.6), (0.6, 0.4)] for t in (300, 600, 900)
+    ]
+    assert space.motor_positions({"Fe": 0.6, "Ga": 0.4, "T": 600}) == {"x": 0, "y": 5, "T": 600}
+
+
 def test_a_move_takes_as_long_as_its_slowest_motor():
     axes = [Dimension("x", min=0, max=1, speed=0.1), Dimension("T", min=0, max=600, speed_up=2, speed_down=1, settle=5)]
     ends = np.array([[1, 300], [1, 400], [0, 200], [0, 300.1]])
