@@ -1,7 +1,8 @@
 """How many DFT structures each selection rule needs, on Ag-Pd. `benchmarks.alloy` runs this.
 
 Each seed holds out a fifth of the database, starts from random structures, and adds generations from the rest. A
-database has no trajectories, so for the tutorial's rule the structures of one size and composition stand for one.
+database has no trajectories, so the tutorial's rule is tried with two stand-ins: the structures of one size and
+composition, as in a canonical run, and equal shares of the pool dealt at random.
 """
 
 import numpy as np
@@ -48,7 +49,10 @@ def held_out_errors(vectors, energies, groups, rule, seed):
         elif rule == "variance":
             picks = pool[reduce_variance(ensemble, vectors[pool], known, known[:0], count)]
         else:
-            runs = [pool[groups[pool] == group] for group in rng.permutation(np.unique(groups[pool]))]
+            if rule == "tutorial, dealt at random":
+                runs = np.array_split(rng.permutation(pool), count)
+            else:
+                runs = [pool[groups[pool] == group] for group in rng.permutation(np.unique(groups[pool]))]
             deviations = [ensemble.predict(vectors[run])[1] for run in runs]
             picks = np.concatenate(runs)[best_of_each([vectors[run] for run in runs], deviations, known, count)]
         training = np.append(training, picks)
@@ -64,15 +68,15 @@ def report_selection(data):
     database = load(data)
     curves = {
         rule: 1e3 * np.array([held_out_errors(*database, rule, seed) for seed in range(SEEDS)])
-        for rule in ("random", "uncertainty", "variance")
+        for rule in ("random", "tutorial, by composition", "tutorial, dealt at random", "variance")
     }
     shown = np.searchsorted(SIZES, [40, 80, 120, 160])
     resamples = np.random.default_rng(0).integers(SEEDS, size=(1000, SEEDS))
     print(
         f"Ag-Pd, mean of {SEEDS} seeds: held-out error in meV an atom, and structures to match {SIZES[-1]} random ones"
     )
-    print(f"{'':14}" + "".join(f"{size:7}" for size in SIZES[shown]) + f"{'needed':>9}  95% interval")
+    print(f"{'':27}" + "".join(f"{size:7}" for size in SIZES[shown]) + f"{'needed':>9}  95% interval")
     for rule, errors in curves.items():
         low, high = np.percentile([needed(errors[rows], curves["random"][rows]) for rows in resamples], [2.5, 97.5])
         cells = "".join(f"{error:7.2f}" for error in errors.mean(axis=0)[shown])
-        print(f"{rule:14}{cells}{needed(errors, curves['random']):9.0f}  {low:.0f} to {high:.0f}", flush=True)
+        print(f"{rule:27}{cells}{needed(errors, curves['random']):9.0f}  {low:.0f} to {high:.0f}", flush=True)

@@ -1,4 +1,4 @@
-"""Structures out to an ASE database, and their energies back. A row's `suggestion` says which structure it is."""
+"""Structures out to an ASE database, and their energies back. A row's `job` says which structure it is."""
 
 import sqlite3
 from pathlib import Path
@@ -28,8 +28,8 @@ def write_jobs(campaign: Path, path: Path) -> str:
     settings, state = _alloy_of(folder), folder.state()
     if path.suffix not in (".db", ".json") or path.resolve() == AlloyFiles(campaign).structures.resolve():
         raise InputError(f"{path}: name a .db or .json file other than the campaign's own.")
-    there = {row.get("suggestion") for row in read_rows(path)} if path.exists() else set()
-    jobs = [job for job in _waiting(state) if job.id not in there]
+    there = {row.get("job") for row in read_rows(path)} if path.exists() else set()
+    jobs = [job for job in _waiting(state) if _key(job) not in there]
     if not jobs:
         return f"Nothing new to hand out. {_outlook(state)}"
     lattice = AlloySystem.from_settings(settings).lattice
@@ -38,9 +38,7 @@ def write_jobs(campaign: Path, path: Path) -> str:
             for job in jobs:
                 atoms = real_atoms(lattice, Structure.parse(str(job.point[STRUCTURE])))
                 # DFT codes want the atoms of one element together.
-                database.write(
-                    atoms[atoms.numbers.argsort(kind="stable")], suggestion=job.id, tag=job.reason.split()[0]
-                )
+                database.write(atoms[atoms.numbers.argsort(kind="stable")], job=_key(job), tag=job.reason.split()[0])
     except (OSError, sqlite3.Error) as error:
         raise InputError(f"{path} cannot be written: {error}.") from error
     return f"Wrote {len(jobs)} structures to {path}."
@@ -51,16 +49,17 @@ def read_results(campaign: Path, path: Path, *, abandon: bool = False) -> str:
     folder = Folder(campaign)
     _alloy_of(folder)
     state = folder.state()
-    rows = [row for row in read_rows(path) if row.get("suggestion") in state.suggestions]
+    keys = set(map(_key, state.suggestions.values()))
+    rows = [row for row in read_rows(path) if row.get("job") in keys]
     if not rows:
-        raise InputError(f'no row of {path} has a "suggestion" of this campaign. Keep that key from `hand-out`.')
-    results = {row.suggestion: result for row in rows if (result := _result(row))}
+        raise InputError(f'no row of {path} has a "job" of this campaign. Keep that key from `hand-out`.')
+    results = {row.job: result for row in rows if (result := _result(row))}
     if abandon:
-        results = {row.suggestion: {"error": "abandoned"} for row in rows} | results
+        results = {row.job: {"error": "abandoned"} for row in rows} | results
     actions = [
-        Enter(point=job.point, suggestion=job.id, data=results[job.id])
+        Enter(point=job.point, suggestion=job.id, data=results[_key(job)])
         for job in state.outstanding.values()
-        if job.id in results
+        if _key(job) in results
     ]
     if actions:
         steer(folder, *actions)
@@ -68,6 +67,11 @@ def read_results(campaign: Path, path: Path, *, abandon: bool = False) -> str:
     taken = [state.readings[action.suggestion] for action in actions if action.suggestion]
     failures = [f"{reading.id} failed: {reading.reason}" for reading in taken if reading.status != "ok"]
     return "\n".join([*failures, f"Took {len(taken) - len(failures)} energies. {_outlook(state)}"])
+
+
+def _key(job: Suggestion) -> str:
+    # ASE refuses text that reads as a number, as an id such as 40213e-7 does.
+    return f"id-{job.id}"
 
 
 def _result(row: Any) -> dict[str, float | str]:

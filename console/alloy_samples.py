@@ -41,6 +41,7 @@ def order_sample(settings: OrderingSettings, axes: Collection[str], seed: int) -
     require_alloy_extra()
     from phasescout.agents.alloy.expansion import Expansion
     from phasescout.devices.alloy import OrderParameters
+    from phasescout.devices.noise import Noise
 
     if missing := {settings.temperature, *settings.composition} - set(axes):
         raise InputError(f'[simulation.ordering]: "{min(missing)}" is no axis. The axes are {", ".join(axes)}.')
@@ -49,15 +50,16 @@ def order_sample(settings: OrderingSettings, axes: Collection[str], seed: int) -
     try:
         function = OrderParameters(
             expansion.lattice,
-            ensemble.members[: settings.members] if settings.members > 1 else ensemble.parameters[None],
+            ensemble.members if settings.members > 1 else ensemble.parameters[None],
             settings.temperature,
             settings.composition,
             names={ordering: phase for phase, ordering in settings.phases.items()},
+            noise=Noise(seed),
+            votes=settings.members,
             size=settings.size,
             start=settings.start,
             cycles=settings.cycles,
             threshold=settings.threshold,
-            seed=seed,
         )
     except ValueError as error:
         raise InputError(f"[simulation.ordering]: {error}.") from error

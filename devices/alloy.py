@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from ase.constraints import FixAtoms
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
 
+from phasescout.devices.noise import Noise
 from phasescout.physics.alloy.atoms import atoms_to_text, real_atoms
 from phasescout.physics.alloy.lattice import Floats, Indices, Lattice, Structure, Supercell, as_matrix
 from phasescout.physics.alloy.monte_carlo import anneal, random_occupations
@@ -42,11 +44,15 @@ class TotalEnergy:
         text = point["structure"]
         atoms = real_atoms(self.lattice, Structure.parse(text))
         atoms.calc = self.calculator()
+        directory = self.workspace / hashlib.sha256(text.encode()).hexdigest()[:12]
         if hasattr(atoms.calc, "directory"):
-            atoms.calc.directory = self.workspace / hashlib.sha256(text.encode()).hexdigest()[:12]
+            atoms.calc.directory = directory
         if self.relax != "none":
             self._relax(atoms)
-        return {"energy": float(atoms.get_potential_energy()), "relaxed": atoms_to_text(atoms)}
+        energy = float(atoms.get_potential_energy())
+        with suppress(OSError):  # ASE makes the folder even for a calculator that leaves it empty.
+            directory.rmdir()
+        return {"energy": energy, "relaxed": atoms_to_text(atoms)}
 
     def _relax(self, atoms: Atoms) -> None:
         if self.relax == "volume":
@@ -61,13 +67,13 @@ class TotalEnergy:
 
 @dataclass(frozen=True)
 class OrderParameters:
-    """Cool an alloy to a point's composition and temperature, once with each member of an ensemble.
+    """Cool an alloy to a point's composition and temperature, once with each of some members of an ensemble.
 
     The reading has the commonest `ordering`, the mean `order` parameter and `energy` (eV a site), the name of the
     commonest `phase`, and the members' votes as `probabilities` of the `phases`.
 
     Attributes:
-        members: (M, P), the parameters of the expansions.
+        members: (M, P), the parameters of the expansions, of which each reading draws `votes`.
         temperature: the axis that holds it. `composition` gives the species whose share each other axis holds.
         names: the phase for each ordering. Where there are any, all other orderings count as one phase, "other".
         size: the primitive cell is repeated this often in each direction.
@@ -79,11 +85,12 @@ class OrderParameters:
     temperature: str
     composition: Mapping[str, str]
     names: Mapping[str, str]
+    noise: Noise
+    votes: int = 8
     size: int = 8
     start: float = 2000.0
     cycles: int = 600
     threshold: float = 0.3
-    seed: int = 0
 
     def __post_init__(self) -> None:
         given = list(self.composition.values())
@@ -108,8 +115,9 @@ class OrderParameters:
             allowed: _whole_atoms(allowed, shares, supercell.cells * len(basis))
             for allowed, basis in self.lattice.sublattices.items()
         }
-        rng = np.random.default_rng([self.seed, *np.array([temperature, *shares.values()]).view(np.uint64).tolist()])
-        runs = [self._equilibrate(supercell, parameters, counts, temperature, rng) for parameters in self.members]
+        rng = self.noise.generator()
+        voters = rng.choice(self.members, min(self.votes, len(self.members)), replace=False)
+        runs = [self._equilibrate(supercell, parameters, counts, temperature, rng) for parameters in voters]
         found = [ordering.name for ordering, _ in runs]
         commonest = max(found, key=found.count)
         votes = [name if name in self.phases else self.names.get(name, OTHER) for name in found]

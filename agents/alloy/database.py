@@ -40,7 +40,8 @@ def read_samples(settings: AlloySettings, lattice: Lattice) -> list[Sample]:
             mixing = None if settings.energy_key == "energy" else _number(row, settings.energy_key)
             if total is not None or mixing is not None:
                 structure = structure_of(lattice, row.toatoms(), settings.max_strain)
-                samples.append(Sample(structure, str(row.get("tag", f"database_row{row.id}")), total, mixing))
+                tag = row.tag if isinstance(row.get("tag"), str) else f"database_row{row.id}"
+                samples.append(Sample(structure, tag, total, mixing))
         except ValueError as error:
             raise InputError(f"{path}, row {row.id} ({row.formula}): {error}. Correct or delete that row.") from error
     if rows and not samples:

@@ -112,7 +112,7 @@ class OrderingSettings(Section, frozen=True, kw_only=True):
         composition: the axis that holds each species' share of its sublattice. One species a sublattice is left out.
         phases: a name for each ordering that is expected, such as `L1_0 = "1 x (0 1/2 1/2)"`.
         start: the temperature from which each run is cooled, which must lie above every transition.
-        members: how many fits of the ensemble vote on each reading.
+        members: how many fits of the ensemble vote on each reading. With 1, the ensemble's mean decides.
     """
 
     expansion: Path

@@ -40,20 +40,22 @@ def structure_factor(supercell: Supercell, occupations: Occupations) -> Floats:
 def find_ordering(supercell: Supercell, occupations: Occupations, threshold: float) -> Ordering:
     """The ordering of S samples (S, N) of one state. With no wave's amplitude above `threshold` it is disordered."""
     power, size = structure_factor(supercell, occupations), supercell.shape[0]
-    strongest = np.array(np.unravel_index(power.sum(axis=0).argmax(), supercell.shape))
-    star = strongest @ supercell.lattice.rotations
-    arms = sorted({min(tuple((k % size).tolist()), tuple((-k % size).tolist())) for k in star})
-    forwards, backwards = np.array(arms), -np.array(arms) % size
-    shares = power[:, *forwards.T] + power[:, *backwards.T] * (forwards != backwards).any(axis=1)
+    vectors = supercell.coordinates
+    opposites = supercell.cell_at(-vectors)
+    power = power.reshape(len(power), -1)
+    power = power + power[:, opposites] * (opposites != np.arange(len(vectors)))
+    star = supercell.cell_at(vectors[power.sum(axis=0).argmax()] @ supercell.lattice.rotations)
+    arms = np.unique(np.minimum(star, opposites[star]))
     # Sorted in each sample, because a small crystal drifts from one variant of its order to another.
-    shares = np.sort(shares, axis=1).mean(axis=0)
+    shares = np.sort(power[:, arms], axis=1).mean(axis=0)
     taking_part = shares[shares >= _TAKES_PART * shares[-1]]
     order = float(np.sqrt(taking_part.sum()))
     if shares[-1] < threshold**2:
         return Ordering(DISORDERED, order)
-    if _spans_the_cell(forwards, size):
+    if _spans_the_cell(vectors[arms], size):
         return Ordering(SEPARATED, order)
-    return Ordering(f"{len(taking_part)} x ({' '.join(str(Fraction(index, size)) for index in arms[0])})", order)
+    wave = " ".join(str(Fraction(index, size)) for index in vectors[arms[0]].tolist())
+    return Ordering(f"{len(taking_part)} x ({wave})", order)
 
 
 def _spans_the_cell(arms: Indices, size: int) -> bool:
