@@ -12,7 +12,6 @@ from phasescout.campaign.errors import InputError
 from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.readings import Proposal
 from phasescout.campaign.settings.model import ModelSettings
-from phasescout.campaign.settings.space import Region
 from phasescout.campaign.space import Space
 from phasescout.campaign.tables import Table, TableOptions, read_table
 from phasescout.campaign.tables.labels import RowState
@@ -90,8 +89,7 @@ class Spreadsheet:
         mapper.register_suggestions(self._points("pending"))
         if has_candidates:
             blank = set(map(tuple, self.table.points[self.table.where("candidate")].tolist()))
-            taken = [row for row in self.space.points.tolist() if tuple(row) not in blank]
-            mapper.avoid = [Region({n: (v, v) for n, v in zip(self.space.names, row, strict=True)}) for row in taken]
+            mapper.closed = np.array([tuple(row) not in blank for row in self.space.points.tolist()])
         proposals = mapper.propose(count)
         if len(proposals) < count:
             remarks.append(f"{_counted(len(proposals), 'point')} can be suggested; no other is left to measure.")
@@ -106,20 +104,17 @@ class Spreadsheet:
         return f"{f'row {rows[0]}' if len(rows) else 'next'}: {point} ({proposal.reason})"
 
     def _points(self, state: RowState) -> list[dict[str, Any]]:
-        rows = self.table.points[self.table.where(state)].tolist()
-        return [dict(zip(self.table.names, row, strict=True)) for row in rows]
+        return [self.table.point(index) for index in self.table.where(state)]
 
     def _readings(self) -> list[dict[str, Any]]:
-        table, allowed, readings = self.table, self.model.phases, []
-        for index, point in zip(table.where("measured"), self._points("measured"), strict=True):
-            phase, epsilon = table.phases[index], float(table.epsilons[index])
-            if allowed is not None and phase not in allowed:
+        table, allowed = self.table, self.model.phases
+        for index in table.where("measured"):
+            if allowed is not None and table.phases[index] not in allowed:
                 raise InputError(
-                    f'{self.path}: row {table.rows[index]} has the phase "{phase}", but the campaign file allows only '
-                    f"{', '.join(allowed)}. Correct one of the two."
+                    f'{self.path}: row {table.rows[index]} has the phase "{table.phases[index]}", but the campaign '
+                    f"file allows only {', '.join(allowed)}. Correct one of the two."
                 )
-            readings.append({**point, "phase": phase} | ({} if np.isnan(epsilon) else {"epsilon": epsilon}))
-        return readings
+        return [table.reading(index) for index in table.where("measured")]
 
     def _map_as_measured(self) -> PhaseMap:
         measured = self.table.where("measured")

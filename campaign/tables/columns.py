@@ -88,9 +88,13 @@ class Column:
         held = f'"{plain(cell)[:60]}"' if cell != "" else "empty"
         return InputError(f"in row {self.rows[self.cells.index(cell)]}, {self} is {held}, {problem}")
 
-    def numbers(self, mark: str | None) -> NDArray[np.float64]:
-        """Return its numbers, with NaN where it says nothing. `mark` is the file's decimal mark, if that is known."""
-        shown = marks_shown(self.numerals.values())
+    def numbers(self, stated: str | None, usual: str | None) -> NDArray[np.float64]:
+        """Return its numbers, with NaN where it says nothing.
+
+        A cell such as "1,250" is read with the decimal mark that the user `stated`, or else with the file's `usual`
+        one, unless this very column shows the other.
+        """
+        mark = stated or (None if marks_shown(self.numerals.values()) - {usual} else usual)
         unit, values = self.written_unit, {}
         for cell, each in self.numerals.items():
             if each is None:
@@ -99,7 +103,7 @@ class Column:
                 )
             if each.unit not in ("", unit) or (unit and not each.unit and unit != self.unit):
                 raise self.fault(cell, f'but other cells are in "{unit}". Write plain numbers, all in one unit.')
-            if each.ambiguous and (mark is None or shown - {mark}):
+            if each.ambiguous and mark is None:
                 low, high = sorted(each.values.values(), key=abs)
                 raise self.fault(cell, f"which may be {low:g} or {high:g}. Settle it with --decimal point or comma.")
             values[cell] = each.values.get(mark or ".", next(iter(each.values.values())))

@@ -24,13 +24,16 @@ _STATES: dict[str, RowState] = {
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
-def read_labels(phase: Column, status: Column | None, *, exported: bool) -> tuple[list[str], list[RowState]]:
-    """Return each row's phase, or "", and its state. The phases of an export are taken to the letter."""
+def read_labels(phase: Column, status: list[Column], *, exported: bool) -> tuple[list[str], list[RowState]]:
+    """Return each row's phase, or "", and its state, which a `status` column overrules.
+
+    The phases of an export are taken to the letter.
+    """
     read = {cell: _as_exported(cell) if exported else _as_typed(phase, cell) for cell in dict.fromkeys(phase.cells)}
     labels, states = [read[cell][0] for cell in phase.cells], [read[cell][1] for cell in phase.cells]
-    if status is not None:
-        given = {cell: _STATES.get(words(plain(cell))) for cell in set(status.cells)}
-        states = [given[cell] or state for cell, state in zip(status.cells, states, strict=True)]
+    for column in status:
+        given = {cell: _STATES.get(words(plain(cell))) for cell in set(column.cells)}
+        states = [given[cell] or state for cell, state in zip(column.cells, states, strict=True)]
     return labels, states
 
 

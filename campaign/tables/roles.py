@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasescout.campaign.errors import InputError
+from phasescout.campaign.layout import MAX_AXES
 from phasescout.campaign.tables.columns import Column, find, listed, phase_likeness, words
 
 _BOOKKEEPING = re.compile(
@@ -22,6 +23,26 @@ def is_bookkeeping(column: Column) -> bool:
     """Say whether the heading is that of a serial number, a note or a reading's quality."""
     # Nitric oxide is a component, and "No" a serial number.
     return column.heading != "NO" and _BOOKKEEPING.fullmatch(words(column.heading)) is not None
+
+
+def headed(columns: Sequence[Column], *names: str) -> list[Column]:
+    """Return the first column of each of these lower-case names, where there is one."""
+    first = {words(each.heading): each for each in reversed(columns)}
+    return [first[name] for name in names if name in first]
+
+
+def vector_columns(columns: Sequence[Column]) -> dict[str, Column]:
+    """Return the columns headed "p(NAME)", by the name of their phase."""
+    return {each.heading[2:-1]: each for each in columns if re.fullmatch(r"p\(.+\)", each.heading)}
+
+
+def is_export(columns: Sequence[Column], phase: Column) -> bool:
+    """Recognise the output of `phasescout export` or of `phasescout map`."""
+    after = [each for each in columns if each.number > phase.number]
+    ours = len(headed(after, "status", "id", "epsilon")) == 3 or (
+        headed(after, "uncertainty") and vector_columns(after)
+    )
+    return bool(ours) and phase.heading == "phase" and phase is not columns[0]
 
 
 def headed_as_phase(columns: Sequence[Column]) -> list[Column]:
@@ -93,6 +114,8 @@ def possible_axes(columns: Sequence[Column], phase: Column, unmeasured: NDArray[
     ]
     if not axes:
         raise InputError(f"no column beside {phase} holds numbers. Give each axis a column, or name them with --axis.")
+    if len(axes) > MAX_AXES:
+        raise InputError(f"{len(axes)} columns hold numbers, but {MAX_AXES} axes are the limit. Name them with --axis.")
     require_distinct_headings(axes)
     return axes
 
@@ -138,11 +161,15 @@ def require_plain_layout(axes: dict[Column, NDArray[np.float64]], phase: Column)
         others = [axes[other] for other in axes if other is not each]
         if others and len(values) > 3 and values[0] in (0, 1) and (np.diff(values) == 1).all():
             raise InputError(f"{each} counts the rows, so it may be no axis. {remedy}")
-        if len(others) > 1 and len(np.unique(values)) > 0.8 * len(values) and _is_lattice(np.column_stack(others)):
+        if len(others) > 1 and _stands_out(values, np.column_stack(others)):
             raise InputError(f"{each} differs in nearly every row, unlike the others, so it may be no axis. {remedy}")
 
 
-def _is_lattice(points: NDArray[np.float64]) -> bool:
-    """Say whether (n, k) points are all different, although each column repeats a few values."""
-    repetitive = all(3 * len(np.unique(column)) <= len(points) for column in points.T)
-    return repetitive and len(np.unique(points, axis=0)) == len(points)
+def _stands_out(values: NDArray[np.float64], others: NDArray[np.float64]) -> bool:
+    """Say whether (n,) values seldom repeat, beside (n, k) others that tell the rows apart with a few values each."""
+    return (
+        len(np.unique(values)) > 0.8 * len(values)
+        and all(3 * len(np.unique(column)) <= len(values) for column in others.T)
+        and len(np.unique(others, axis=0)) == len(values)
+        and not _is_balance(values, others)
+    )

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ class Table:
         states: (N,) whether each is a reading, a candidate (a blank phase), pending, failed or withdrawn.
         epsilons: (N,) the chance that each phase is wrong, or NaN where the table does not say.
         rows: (N,) their numbers, as a spreadsheet shows them.
+        probabilities: for an export, the (N,) chance of each phase; NaN in a row that gives only a label.
         notes: what was decided on the user's behalf, to be shown to them.
     """
 
@@ -40,11 +42,23 @@ class Table:
     states: NDArray[np.str_]
     epsilons: Array
     rows: NDArray[np.int64]
-    notes: tuple[str, ...]
+    probabilities: dict[str, Array] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def where(self, *states: RowState) -> NDArray[np.intp]:
         """Return the indices of the rows that are in one of these states."""
         return np.flatnonzero(np.isin(self.states, states))
+
+    def reading(self, index: int) -> dict[str, Any]:
+        """Return a measured row as `PhaseMapper.ingest` takes it."""
+        vector = {name: float(column[index]) for name, column in self.probabilities.items() if column[index] > 0}
+        # A label that has since been corrected by hand overrules the probabilities beside it.
+        stands = vector and vector.get(self.phases[index]) == max(vector.values())
+        reading = {**self.point(index), "phase": vector if stands else self.phases[index]}
+        return reading if np.isnan(self.epsilons[index]) else {**reading, "epsilon": float(self.epsilons[index])}
+
+    def point(self, index: int) -> dict[str, float]:
+        return dict(zip(self.names, self.points[index].tolist(), strict=True))
 
 
 def read_table(path: Path | str, options: TableOptions | None = None) -> Table:
@@ -54,43 +68,64 @@ def read_table(path: Path | str, options: TableOptions | None = None) -> Table:
         sheet = read_sheet(Path(path), options)
         columns = split_columns(sheet)
         ignored = [find(columns, name) for name in options.ignore]
-        kept = [each for each in columns if each not in ignored]
-        phase = roles.phase_column(kept) if options.phase is None else find(columns, options.phase)
-        after = {words(each.heading): each for each in kept if each.number > phase.number}
-        exported = phase.heading == "phase" and _is_ours(after)
-        beside = after if exported else {words(each.heading): each for each in kept}
+        columns = [each for each in columns if each not in ignored]
+        phase = roles.phase_column(columns) if options.phase is None else find(columns, options.phase)
+        read = _exported if roles.is_export(columns, phase) else _typed
+        return read(columns, phase, options, sheet.separator)
 
-        labels, states = read_labels(phase, beside.get("status"), exported=exported)
-        spellings = {} if exported or options.exact_phases else commonest_spellings(labels)
-        if options.axes:
-            axes = roles.named_axes(columns[: columns.index(phase)] if exported else columns, options.axes, phase)
-        elif exported:
-            axes = kept[: kept.index(phase)]
-        else:
-            axes = roles.possible_axes(kept, phase, np.isin(states, ["candidate"]))
-        quality = [beside[name] for name in ("epsilon", "probability") if name in beside and beside[name] not in axes]
-        mark = _MARKS.get(options.decimal or "") or decimal_mark([*axes, *quality], sheet.separator)
 
-        values = {each: _axis_values(each, mark) for each in axes}
-        if not options.axes and not exported:
-            values = {each: values[each] for each in roles.without_followers(values)}
-            roles.require_plain_layout(values, phase)
-        unused = [each for each in kept if each not in (*values, *quality, phase, beside.get("status"))]
-        notes = [
-            f'"{rare}" is read as "{usual}"; --exact-phases keeps them apart.' for rare, usual in spellings.items()
-        ]
-        if unused and not exported:
-            notes.append(f"Not used: {listed(unused)}.")
-        return Table(
-            names=tuple(each.heading or f"column {each.number}" for each in values),
-            units=tuple(each.written_unit for each in values),
-            points=np.column_stack(list(values.values())),
-            phases=np.array([spellings.get(label, label) for label in labels], object),
-            states=np.array(states, str),
-            epsilons=_epsilons(quality, mark, len(labels)),
-            rows=np.array(phase.rows, int),
-            notes=tuple(notes),
-        )
+def _typed(columns: list[Column], phase: Column, options: TableOptions, separator: str) -> Table:
+    """Read a table that a person made, in which any column may be anything."""
+    named = roles.named_axes(columns, options.axes, phase)
+    others = [each for each in columns if each not in named]
+    status, quality = roles.headed(others, "status"), roles.headed(others, "epsilon", "probability")
+    labels, states = read_labels(phase, status, exported=False)
+    spellings = {} if options.exact_phases else commonest_spellings(labels)
+    blank = np.isin(states, ["candidate"])
+    axes = named or roles.possible_axes(columns, phase, blank)
+    numbers = _numbers([*axes, *quality], options, separator)
+    _require_complete(axes, numbers)
+    if not named:
+        axes = roles.without_followers({each: numbers[each] for each in axes})
+        roles.require_plain_layout({each: numbers[each] for each in axes}, phase)
+    for each in quality:
+        if blank.any() and each.filled[blank].all():
+            raise InputError(
+                f"{each} says how sure a reading is, but rows with no phase have it too. "
+                f"Rename it if it is an axis, or pass --ignore {each.number}."
+            )
+
+    notes = [f'"{rare}" is read as "{usual}"; --exact-phases keeps them apart.' for rare, usual in spellings.items()]
+    if unused := [each for each in columns if each not in (*axes, phase, *status, *quality)]:
+        notes.append(f"Not used: {listed(unused)}.")
+    labels = [spellings.get(label, label) for label in labels]
+    return replace(_table(axes, numbers, labels, states, quality), notes=tuple(notes))
+
+
+def _exported(columns: list[Column], phase: Column, options: TableOptions, separator: str) -> Table:
+    """Read what `phasescout export` or `phasescout map` wrote: the axes are all that precedes the phase."""
+    before, after = columns[: columns.index(phase)], columns[columns.index(phase) + 1 :]
+    axes, vector = roles.named_axes(before, options.axes, phase) or before, roles.vector_columns(after)
+    quality = roles.headed(after, "epsilon") + ([] if vector else roles.headed(after, "probability"))
+    labels, states = read_labels(phase, roles.headed(after, "status"), exported=True)
+    numbers = _numbers([*axes, *quality, *vector.values()], options, separator)
+    _require_complete(axes, numbers)
+    probabilities = {name: numbers[column] for name, column in vector.items()}
+    return replace(_table(axes, numbers, labels, states, quality), probabilities=probabilities)
+
+
+def _table(
+    axes: list[Column], numbers: dict[Column, Array], labels: list[str], states: list[RowState], quality: list[Column]
+) -> Table:
+    return Table(
+        names=tuple(each.heading or f"column {each.number}" for each in axes),
+        units=tuple(each.written_unit for each in axes),
+        points=np.column_stack([numbers[each] for each in axes]),
+        phases=np.array(labels, object),
+        states=np.array(states, str),
+        epsilons=_epsilons({each: numbers[each] for each in quality}, len(labels)),
+        rows=np.array(axes[0].rows, int),
+    )
 
 
 def read_columns(path: Path | str, wanted: Sequence[str] = ()) -> dict[str, Array]:
@@ -108,14 +143,8 @@ def read_columns(path: Path | str, wanted: Sequence[str] = ()) -> dict[str, Arra
                 if (column := find(columns, name)).heading not in wanted or column.heading == name:
                     names[column] = name
         roles.require_distinct_headings(list(names))
-        mark = decimal_mark(list(names), sheet.separator)
-        return {names[each]: each.numbers(mark) for each in columns if each in names}
-
-
-def _is_ours(after_phase: dict[str, Column]) -> bool:
-    """Recognise the output of `phasescout export` or `phasescout map`, whose axes are all that precedes the phase."""
-    is_map = "uncertainty" in after_phase and any(each.heading.startswith("p(") for each in after_phase.values())
-    return is_map or {"status", "id", "epsilon"} <= after_phase.keys()
+        numbers = _numbers([each for each in columns if each in names], TableOptions(), sheet.separator)
+        return {names[each]: values for each, values in numbers.items()}
 
 
 @contextmanager
@@ -126,19 +155,23 @@ def _blaming(path: Path | str) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
 
 
-def _axis_values(column: Column, mark: str | None) -> Array:
-    values = column.numbers(mark)
-    for index in np.flatnonzero(np.isnan(values)):
-        remedy = f"Fill it in, delete the row, or pass --ignore {column.number} if it is no axis."
-        raise column.fault(column.cells[index], f"but a point needs a number on every axis. {remedy}")
-    return values
+def _numbers(columns: list[Column], options: TableOptions, separator: str) -> dict[Column, Array]:
+    stated, usual = _MARKS.get(options.decimal or ""), decimal_mark(columns, separator)
+    return {each: each.numbers(stated, usual) for each in columns}
 
 
-def _epsilons(quality: Sequence[Column], mark: str | None, count: int) -> Array:
+def _require_complete(axes: list[Column], numbers: dict[Column, Array]) -> None:
+    for column in axes:
+        for index in np.flatnonzero(np.isnan(numbers[column])):
+            remedy = f"Fill it in, delete the row, or pass --ignore {column.number} if it is no axis."
+            raise column.fault(column.cells[index], f"but a point needs a number on every axis. {remedy}")
+
+
+def _epsilons(quality: dict[Column, Array], count: int) -> Array:
     """Take each row's `epsilon`, or else the rest of its `probability`. A sure classifier is no promise of truth."""
     epsilons = np.full(count, np.nan)
-    for column in quality:
-        values = column.numbers(mark) / (100 if column.written_unit == "%" else 1)
+    for column, numbers in quality.items():
+        values = numbers / (100 if column.written_unit == "%" else 1)
         for index in np.flatnonzero((values < 0) | (values > 1)):
             remedy = f"Give a number from 0 to 1, or pass --ignore {column.number}."
             raise column.fault(column.cells[index], f"which is no probability. {remedy}")
