@@ -30,7 +30,7 @@ class Agent:
         self.state = record.state
         self.stream = Stream(record.journal, settings.listen, list(space.motor_ranges()))
         self._published: tuple[int, ...] = ()
-        self._beam_due = 0.0
+        self._beam_due = self._publish_due = 0.0
 
     def take(self, packed: bytes) -> str:
         """Record a packed document together with the readings in it, once however often it comes. Return its key."""
@@ -96,10 +96,14 @@ class Agent:
         number = len(self.state.suggestions) + unwritten + 1
         return Suggestion(time=time.time(), id=f"{self.state.uid[:6]}-{number}", point=point, reason=reason, **details)
 
-    def publish(self) -> None:
-        """Save the learner's latest result, if anything has changed. The plan has its answer by now."""
-        state = self.state
-        if self._published == (version := (len(state.changes), len(state.steering), bool(state.suggestions))):
+    def publish(self, *, when_due: bool = False) -> None:
+        """Save the learner's latest result, if anything has changed.
+
+        Within a batch that takes a fit which no suggestion needs. `when_due` holds it to a fifth of the agent's time.
+        """
+        state, began = self.state, time.monotonic()
+        version = len(state.changes), len(state.steering), bool(state.suggestions)
+        if self._published == version or (when_due and began < self._publish_due):
             return
         self._published = version
         try:
@@ -108,6 +112,7 @@ class Agent:
             log("unpublished", level=logging.ERROR, reason=describe(trouble))
             return
         self.record.write(Summary(time=time.time(), readings=len(state.usable), expected_error=error, details=details))
+        self._publish_due = began + 5 * (time.monotonic() - began)
 
     def end(self, ending: Ending, reason: str) -> None:
         if self.state.progress.ending is None:

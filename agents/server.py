@@ -94,7 +94,7 @@ class _Server:
             self._lose_plan()
         # A reading is followed at once by an ask, which should not wait for the map to be saved.
         if not self._broken and (requests or not received):
-            self._agent.publish()
+            self._agent.publish(when_due=True)
 
     def _receive(self, frame: bytes) -> None:
         try:

@@ -40,3 +40,19 @@ def engine():
     loop.call_soon_threadsafe(loop.stop)
     engine._th.join()
     loop.close()
+
+
+def _failing_if_skipped(report):
+    if report.skipped and os.environ.get("PHASESCOUT_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped where everything should be installed: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failing_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failing_if_skipped((yield))
