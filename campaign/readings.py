@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+MAX_PHASES = 250
+
 # Axis values by name, or for the alloy learner a structure as text.
 Point: TypeAlias = dict[str, float | str]
 # A label, or a probability for each phase.

@@ -86,7 +86,7 @@ def _dask_client(address: str) -> Any:
     from distributed import Client
 
     try:
-        return Client(address, set_as_default=False)
+        return Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise InputError(
             f'cannot reach the Dask scheduler at {address}: {error}. Start it, or correct [simulation] "scheduler".'

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
 from phasescout.campaign.entries import Reading
+from phasescout.campaign.errors import InputError
 from phasescout.campaign.folder import Folder
 from phasescout.campaign.raw import find_document
 from phasescout.campaign.readings import likeliest
@@ -16,11 +17,11 @@ from phasescout.physics.spins import Texture, site_positions
 VIEW = 24  # the side of the part that is shown, in lattice constants
 
 
-def draw_textures(folder: Folder) -> Path | None:
-    """Draw one measured texture of each phase as `textures.png` in the folder, if any reading has one."""
+def draw_textures(folder: Folder) -> Path:
+    """Draw one measured texture of each phase as `textures.png` in the folder."""
     examples = _examples(folder)
     if not examples:
-        return None
+        raise InputError(f"no reading of {folder.path} has a spin texture.")
     figure = Picture(3.6 * len(examples) + 0.8, 4.1, layout="constrained")
     panels = figure.subplots(1, len(examples), squeeze=False)[0]
     for axes, (phase, (reading, texture)) in zip(panels, examples.items(), strict=True):

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, takewhile, zip_longest
+from itertools import islice, repeat, takewhile, zip_longest
+from statistics import mode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from phasescout.campaign.tables.writing import unguarded
 
 _NOTHING = re.compile(r"|[-\u2013\u2014?]+|NA|(?i:#?n/a|nan|null|tbd)")  # but "Na" is sodium
 _DATE_OR_TIME = re.compile(r"\d+([-/.])\w+\1\d+|\d+:\d\d")
+_PROSE = re.compile(r"[^\W\d]{2} [^\W\d]{3}")
 _PHASE_HEADINGS = (
     re.compile(r"phases?( ?(name|label|id|no|number|index))?"),
     re.compile(r"(\w+ )?(phases?|labels?)|class|structure|region"),
@@ -70,7 +72,7 @@ class Column:
 
     @cached_property
     def filled(self) -> NDArray[np.bool_]:
-        return np.array([cell in self.numerals for cell in self.cells], bool)
+        return np.fromiter(map(self.numerals.__contains__, self.cells), bool)
 
     @cached_property
     def holds_numbers(self) -> bool:
@@ -78,10 +80,10 @@ class Column:
         cells = list(islice((cell for cell in self.cells if not says_nothing(cell)), GLANCE))
         return bool(cells) and 2 * sum(map(_starts_as_number, cells)) >= len(cells)
 
-    @property
-    def written_unit(self) -> str:
-        """The unit behind its numbers, as in "400 K", or else that of the row of units."""
-        return next((each.unit for each in self.numerals.values() if each and each.unit), self.unit)
+    @cached_property
+    def cell_unit(self) -> str:
+        """The unit behind most of its numbers, as in "400 K"."""
+        return mode([each.unit for each in self.numerals.values() if each] or [""])
 
     def fault(self, cell: Cell, problem: str) -> InputError:
         """Make the error for the first row that holds `cell`."""
@@ -95,23 +97,27 @@ class Column:
         one, unless this very column shows the other.
         """
         mark = stated or (None if marks_shown(self.numerals.values()) - {usual} else usual)
-        unit, values = self.written_unit, {}
+        values = {}
         for cell, each in self.numerals.items():
             if each is None:
                 raise self.fault(
                     cell, f"which is no number. Correct it, or pass --ignore {self.number} if it is no axis."
                 )
-            if each.unit not in ("", unit) or (unit and not each.unit and unit != self.unit):
-                raise self.fault(cell, f'but other cells are in "{unit}". Write plain numbers, all in one unit.')
+            if each.unit != self.cell_unit and not {each.unit, self.cell_unit} <= {"", self.unit}:
+                others = f'in "{self.cell_unit}"' if self.cell_unit else "plain numbers"
+                raise self.fault(cell, f"but the other cells are {others}. Write them all alike.")
             if each.ambiguous and mark is None:
                 low, high = sorted(each.values.values(), key=abs)
                 raise self.fault(cell, f"which may be {low:g} or {high:g}. Settle it with --decimal point or comma.")
             values[cell] = each.values.get(mark or ".", next(iter(each.values.values())))
-        return np.array([values.get(cell, np.nan) for cell in self.cells])
+        return np.fromiter(map(values.get, self.cells, repeat(np.nan)), float)
 
 
 def _starts_as_number(cell: Cell) -> bool:
-    return isinstance(cell, float) or bool(re.match(r"[-+\u2212(<>~.,]*\d", cell) and not _DATE_OR_TIME.match(cell))
+    """Say whether a cell is a number, well written or not, rather than a date or a note such as "2nd try"."""
+    if isinstance(cell, float):
+        return True
+    return bool(re.match(r"[-+\u2212(<>~.,]*\d", cell)) and not (_DATE_OR_TIME.match(cell) or _PROSE.search(cell))
 
 
 def matching(headings: Sequence[str], name: str) -> list[int]:
@@ -150,7 +156,7 @@ def split_columns(sheet: Sheet) -> list[Column]:
     units = body.pop(min(body)) if body and _is_row_of_units(header, body[min(body)]) else []
     if sheet.separator:
         for number, row in body.items():
-            if any(row[len(header) :]):
+            if len(row) > len(header) and any(row[len(header) :]):
                 raise InputError(
                     f"row {number} has more cells than the header in row {header_row}. "
                     f"Put quotes round a cell that holds a {sheet.separator!r}, or give every column a heading."

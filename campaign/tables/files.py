@@ -49,13 +49,12 @@ def _limit(count: int, limit: int, things: str) -> None:
         raise InputError(f"it has more than {limit:,} {things}, which is the limit. Keep only the part that you need.")
 
 
-def _filled(rows: Iterable[Sequence[Cell]]) -> dict[int, list[Cell]]:
-    filled = {}
-    for number, row in enumerate(rows, 1):
-        cells = [cell.strip() if isinstance(cell, str) else cell for cell in row]
-        if cells.count("") < len(cells):
-            _limit(len(cells) - cells.count(""), MAX_COLUMNS, "columns")
-            filled[number] = cells[: MAX_COLUMNS + 1]
+def _filled(rows: Iterable[list[Cell]]) -> dict[int, list[Cell]]:
+    filled = {number: row for number, row in enumerate(rows, 1) if row.count("") < len(row)}
+    for row in filled.values():
+        if len(row) > MAX_COLUMNS:
+            _limit(MAX_COLUMNS + sum(cell != "" for cell in row[MAX_COLUMNS:]), MAX_COLUMNS, "columns")
+            del row[MAX_COLUMNS:]
     return filled
 
 
@@ -85,14 +84,14 @@ def _separator(lines: list[str]) -> str:
     return max(present, key=numbers, default=",")
 
 
-def _split(lines: list[str], separator: str) -> Iterator[list[str]]:
+def _split(lines: list[str], separator: str) -> Iterator[list[Cell]]:
     # Strictly, because a quote that is never closed would otherwise swallow the rows below it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 0
     try:
         for row in reader:
             line = reader.line_num
-            yield row
+            yield list(map(str.strip, row))
     except csv.Error as error:
         raise InputError(f"line {line + 1} is not CSV ({error}). Check its quotes.") from None
 
@@ -116,13 +115,13 @@ def _workbook(content: bytes, wanted: str | None) -> Sheet:
 
 
 def _page(rows: Iterable[Sequence[object]]) -> Sheet:
-    return Sheet(_filled([_cell(value) for value in row[: MAX_COLUMNS + 1]] for row in rows))
+    return Sheet(_filled([_cell(value) for value in row[: 2 * MAX_COLUMNS]] for row in rows))
 
 
 def _cell(value: object) -> Cell:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value)
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).strip()
 
 
 def _chosen(sheets: dict[str, Sheet], wanted: str | None) -> str:

@@ -5,6 +5,8 @@ import unicodedata
 from collections import Counter
 from typing import Literal, TypeAlias
 
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.readings import MAX_PHASES
 from phasescout.campaign.tables.columns import Column, plain, says_nothing, words
 from phasescout.campaign.tables.numerals import Cell
 from phasescout.campaign.tables.writing import unguarded
@@ -30,6 +32,10 @@ def read_labels(phase: Column, status: list[Column], *, exported: bool) -> tuple
     The phases of an export are taken to the letter.
     """
     read = {cell: _as_exported(cell) if exported else _as_typed(phase, cell) for cell in dict.fromkeys(phase.cells)}
+    if len({_essence(label) for label, _ in read.values() if label}) > MAX_PHASES:
+        raise InputError(
+            f"{phase} names more than {MAX_PHASES} phases, the limit. Choose the right column with --phase."
+        )
     labels, states = [read[cell][0] for cell in phase.cells], [read[cell][1] for cell in phase.cells]
     for column in status:
         given = {cell: _STATES.get(words(plain(cell))) for cell in set(column.cells)}

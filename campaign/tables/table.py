@@ -119,7 +119,7 @@ def _table(
 ) -> Table:
     return Table(
         names=tuple(each.heading or f"column {each.number}" for each in axes),
-        units=tuple(each.written_unit for each in axes),
+        units=tuple(each.cell_unit or each.unit for each in axes),
         points=np.column_stack([numbers[each] for each in axes]),
         phases=np.array(labels, object),
         states=np.array(states, str),
@@ -162,7 +162,7 @@ def _numbers(columns: list[Column], options: TableOptions, separator: str) -> di
 
 def _require_complete(axes: list[Column], numbers: dict[Column, Array]) -> None:
     for column in axes:
-        for index in np.flatnonzero(np.isnan(numbers[column])):
+        for index in np.flatnonzero(np.isnan(numbers[column])).tolist():
             remedy = f"Fill it in, delete the row, or pass --ignore {column.number} if it is no axis."
             raise column.fault(column.cells[index], f"but a point needs a number on every axis. {remedy}")
 
@@ -171,8 +171,8 @@ def _epsilons(quality: dict[Column, Array], count: int) -> Array:
     """Take each row's `epsilon`, or else the rest of its `probability`. A sure classifier is no promise of truth."""
     epsilons = np.full(count, np.nan)
     for column, numbers in quality.items():
-        values = numbers / (100 if column.written_unit == "%" else 1)
-        for index in np.flatnonzero((values < 0) | (values > 1)):
+        values = numbers / (100 if "%" in (column.cell_unit, column.unit) else 1)
+        for index in np.flatnonzero((values < 0) | (values > 1)).tolist():
             remedy = f"Give a number from 0 to 1, or pass --ignore {column.number}."
             raise column.fault(column.cells[index], f"which is no probability. {remedy}")
         given = values if words(column.heading) == "epsilon" else np.where(values > SURE, np.nan, 1 - values)

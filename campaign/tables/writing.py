@@ -10,7 +10,7 @@ _FORMULA = re.compile(r"['\s]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def write_table(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[float | str | None]]) -> None:
-    """Write CSV: numbers in full, `None` as an empty cell, and an apostrophe before text that would run as a formula."""
+    """Write CSV: numbers in full, `None` as an empty cell, and an apostrophe before text that starts a formula."""
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(_guarded, header))
     writer.writerows(map(_guarded, row) for row in rows)

@@ -72,6 +72,7 @@ AS_SAVED = {
     "phase first": "#phase,x,T\nFCC,0.125,400\nFCC,0.5,1250.5\nFCC+HCP,0.5,-20\n,0.875,1500\n",
     "phase under another name": CLEAN.replace("phase", "Gefüge"),
     "notes": with_column("who", "Ann", '"2nd try, cracked"', "", "Bo"),
+    "a note that starts with a digit": with_column("who", "", "", "", "2nd try"),
     "dates": with_column("when", "2027-01-02", "2027-01-02", "02.01.2027", "14:30"),
     "result of measured rows": with_column("R_ohm", "1.5", "2.5", "9", ""),
     "serial numbers": with_column("Sample No.", "17", "18", "21", "22", first=True),
@@ -117,12 +118,12 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, messa
     ("content", "message"),
     [
         ("", "it is empty"),
-        (CLEAN.replace("400", "4OO"), r'row \d, "T" \(column 2\)'),
+        (CLEAN.replace("400", "4OO"), r'row 2, "T" \(column 2\) is "4OO", but the other cells are plain numbers'),
         (CLEAN.replace("400", "#DIV/0!"), r'row 2, "T" \(column 2\) is "#DIV/0!", which is no number'),
         (CLEAN.replace("400", "1e999"), "row 2.*no number"),
         (CLEAN.replace("400", ""), r'row 2, "T" \(column 2\) is empty'),
         (CLEAN.replace("0.125,400", "n/a,n/a"), r'row 2, "x" \(column 1\) is "n/a"'),
-        (CLEAN.replace("400", "400 K").replace("-20", "-20 °C"), 'other cells are in "K"'),
+        ("T,phase\n400 K,A\n20 °C,A\n500 K,B\n", 'row 3.*other cells are in "K"'),
         (CLEAN.replace("FCC+HCP", "#REF!"), "row 4.*a formula's error"),
         (CLEAN.replace("FCC+HCP", "FCC,HCP"), "row 4 has more cells than the header"),
         (CLEAN.replace("FCC+HCP", '"FCC'), "line 4 is not CSV"),
@@ -177,8 +178,10 @@ def test_a_column_that_differs_in_every_row_of_a_simplex_is_asked_about(read):
     [
         (b"T,phase\n" + b"1,A\n" * files.MAX_ROWS, "more than 1,000,000 rows"),
         (b"1," * (files.MAX_COLUMNS + 1), "more than 500 columns"),
+        ("T,phase\n" + "".join(f"1,P{number}\n" for number in range(251)), "more than 250 phases"),
+        ("a,b,c,d,e,f,g,h,i,j,k,l,m,phase\n" + "1," * 13 + "A", "12 axes are the limit"),
     ],
-    ids=["rows", "columns"],
+    ids=["rows", "columns", "phases", "axes"],
 )
 def test_a_table_past_a_limit_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):

@@ -3,16 +3,16 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
 def die_once(marker, point):
     """Kill the worker that first takes a point, as the system does one that runs out of memory."""
-    try:
+    with suppress(FileExistsError):
         Path(marker).touch(exist_ok=False)
-    except FileExistsError:
-        return {"x_again": point["x"]}
-    os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return {"x_again": point["x"]}
 
 
 def die_below_zero(point):
