@@ -29,6 +29,8 @@ _VISIONS = np.array(
         [[1.255528, -0.076749, -0.178779], [-0.078411, 0.930809, 0.147602], [0.004733, 0.691367, 0.303900]],
     ]
 )
+# Those who see every colour expect them twice as far apart.
+_GAPS = np.array([[2], [1], [1], [1]])
 # Ottosson's Oklab, in which distance is perceived difference.
 _CONES = np.array([[0.412221, 0.536333, 0.051446], [0.211903, 0.680700, 0.107397], [0.088302, 0.281719, 0.629979]])
 _OKLAB = np.array([[0.210454, 0.793618, -0.004072], [1.977998, -2.428592, 0.450594], [0.025904, 0.782772, -0.808676]])
@@ -86,7 +88,7 @@ def _palette() -> Array:
     seen = as_seen(_tinted(candidates))
 
     def distance(rgb: Array) -> Array:
-        return np.asarray(np.linalg.norm(seen - as_seen(_tinted(rgb[None])), axis=-1).min(axis=0))
+        return np.asarray((np.linalg.norm(seen - as_seen(_tinted(rgb[None])), axis=-1) / _GAPS).min(axis=0))
 
     chosen = [_rgb(colour) for colour in FIRST_COLOURS]
     nearest = np.min([distance(rgb) for rgb in [*chosen, np.ones(3)]], axis=0)

@@ -86,9 +86,9 @@ class Frame:
         even = np.linspace(self.low[column], self.high[column], EVEN_STOPS)
         return levels[np.abs(np.unique(self.straight[:, column]) - even[:, None]).argmin(axis=1)]
 
-    def nearest_stop(self, column: int, value: float) -> float:
-        stops = self.stops(column)
-        return float(stops[np.abs(stops - value).argmin()])
+    def nearest_level(self, column: int, value: float) -> float:
+        """The nearest value that a point of the map has."""
+        return _nearest(self._levels[column], value)
 
     def some_stops(self, column: int, count: int, including: float | None = None) -> list[float]:
         """Up to `count` stops, evenly spread. A component's end short of the tip, where nothing is left to draw."""
@@ -102,7 +102,7 @@ class Frame:
     def held_at(self, plane: Plane, point: Array | None = None) -> dict[int, float]:
         """The slice through a (d,) point, or else through the thick of the map."""
         point = np.median(self.points, axis=0) if point is None else point
-        return {column: self.nearest_stop(column, point[column]) for column in self.sliced(plane)}
+        return {column: _nearest(self.stops(column), point[column]) for column in self.sliced(plane)}
 
     def complete(self, straight: Array) -> Array:
         """Return physical (..., d) points from straight ones of which only the free columns are filled in."""
@@ -116,16 +116,26 @@ class Frame:
         return self.unstraighten(straight)
 
     def title(self, column: int) -> str:
-        axis = self.axes[column]
-        return f"{axis.name} ({axis.unit})" if axis.unit else axis.name
+        """Such as `T (K)`."""
+        unit = self.axes[column].unit
+        return f"{self._symbol(column)} ({unit})" if unit else self.names[column]
 
     def describe(self, values: Mapping[int, float]) -> list[str]:
         """Such as `T = 600 K`, for each column."""
-        return [f"{self.names[i]} = {value:.5g} {self.axes[i].unit}".rstrip() for i, value in values.items()]
+        return [f"{self._symbol(i)} = {value:.5g} {self.axes[i].unit}".rstrip() for i, value in values.items()]
+
+    def _symbol(self, column: int) -> str:
+        """An axis's name less its unit, where it ends in that as `T_K` does."""
+        axis = self.axes[column]
+        return axis.name.removesuffix(f"_{axis.unit}") if axis.unit else axis.name
 
     def _cells(self, plane: Plane) -> int:
         # Axes with ten values or more count alike, so that the user's order decides between them.
         return int(np.prod([min(len(self._levels[column]), 10) for column in plane if column is not None]))
+
+
+def _nearest(values: Array, value: float) -> float:
+    return float(values[np.abs(values - value).argmin()])
 
 
 def round_levels(low: float, high: float, most: int) -> Array:

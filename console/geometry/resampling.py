@@ -2,12 +2,12 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, kron
 from scipy.spatial import Delaunay, KDTree
 
 from phasescout.console.geometry.frame import Array
 
-NEIGHBOURS = 12
+NEIGHBOURS = 8  # for each coefficient of a fitted plane
 WIDEST_GAP = 10  # between scattered points, in typical spacings; a wider one is left blank
 SHEAR = 2.0**-6  # exact in binary, so that points on a line stay on it
 
@@ -21,7 +21,7 @@ def along_line(points: Array, pixels: Array) -> csr_array:
     """Interpolate linearly between (N,) points."""
     order = np.argsort(points)
     levels = points[order]
-    right = np.searchsorted(levels, pixels).clip(1, len(levels) - 1)
+    right = np.searchsorted(levels, pixels).clip(min=1).clip(max=len(levels) - 1)
     gaps = levels[right] - levels[right - 1]
     share = np.divide(pixels - levels[right - 1], gaps, out=np.zeros(len(pixels)), where=gaps > 0)
     step = _regular_step(np.unique(levels))
@@ -44,14 +44,31 @@ def across_plane(points: Array, pixels: Array) -> csr_array:
 
 
 def through_cloud(points: Array, pixels: Array) -> csr_array:
-    """Average over the nearest of (N, e) points in unit coordinates, for a slice on which few or none of them lie."""
-    tree, ranks = KDTree(points), np.arange(1, min(NEIGHBOURS, len(points)) + 1)
+    """Fit a plane through the nearest of (N, e) points in unit coordinates, for a slice on which few of them lie.
+
+    This is moving least squares. A plain average would bend a straight boundary round every point.
+    """
+    tree, size = KDTree(points), points.shape[1] + 1
+    ranks = np.arange(1, min(NEIGHBOURS * size, len(points)) + 1)
     distances, neighbours = tree.query(pixels, ranks)
-    # Franke and Little's weights: they fade to nothing at the last neighbour, and honour a point that is hit.
     reach = distances[:, -1:] * (1 + 1e-6) + 1e-9
-    weights = ((reach - distances) / (reach * (distances + 0.05 * reach))) ** 2
-    typical_reach = np.median(tree.query(points[:: len(points) // 200 + 1], ranks[-1:])[0])
-    return _sparse(weights * (distances[:, :1] <= typical_reach + 1e-9), neighbours, len(points))
+    nearness = (1 - (distances / reach) ** 2) ** 4
+    offsets = (points[neighbours] - pixels[:, None]) / reach[..., None]
+    basis = np.concatenate([np.ones((*distances.shape, 1)), offsets], axis=-1)
+    moments = (basis * nearness[..., None]).transpose(0, 2, 1) @ basis
+    # Slopes are damped, so that neighbours on one line, or all to one side, give no wild plane.
+    moments += np.diag([0, *[1e-3] * (size - 1)]) * moments[:, :1, :1]
+    weights = nearness * (basis @ np.linalg.inv(moments)[..., :1])[..., 0]
+    spacing = np.median(tree.query(points[:: len(points) // 200 + 1], [min(4 * size, len(points))])[0])
+    return _sparse(weights * (distances[:, :1] <= 1.2 * spacing + 1e-9), neighbours, len(points))
+
+
+def enlarging(known: NDArray[np.bool_], side: int) -> csr_array:
+    """Interpolate from the `known` pixels of a coarse square raster to a fine one, with `side` pixels to a row."""
+    line = along_line(np.linspace(0, 1, len(known)), np.linspace(0, 1, side))
+    weights = csr_array(kron(line, line) * known.ravel())
+    totals = weights.sum(axis=1)
+    return csr_array(weights * np.where(totals > 0.5, 1 / totals.clip(min=0.5), 0)[:, None])
 
 
 def _triangulated(points: Array, pixels: Array, sign: int, on_grid: bool) -> tuple[Array, NDArray[np.int_]]:

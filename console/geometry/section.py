@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from phasescout.console.geometry import resampling
 from phasescout.console.geometry.frame import Array, Frame, Plane
 from phasescout.console.geometry.triangle import Triangle
 
 PIXELS = 161  # along each side; 160 steps fall on the points of the usual grids
-MOST_TRIANGULATED = 30_000  # a slice with more points has one for each pixel
+CLOUD_PIXELS = 41  # a slice through a cloud of points holds no finer detail
+MOST_TRIANGULATED = 30_000
 MOST_SAMPLES = 1500  # more would hide the map
 NEAR = 0.05  # of an axis's range: a reading this close to a slice is drawn on it
 
@@ -34,7 +35,9 @@ class Section:
         self._sides = frame.spans[self._columns]
         if frame.is_triangle(plane):
             corners = [frame.balances[plane.x], *self._columns]
-            side = max(frame.complete(self._anchor)[corners[0]] - frame.low[corners[0]], 1e-3 * frame.spans[plane.x])
+            side = float(frame.complete(self._anchor)[corners[0]] - frame.low[corners[0]])
+            # At a tetrahedron's tip the other components have no room, and the whole triangle stands for one point.
+            side = side if side > 1e-6 * frame.spans[plane.x] else 0.0
             self.triangle = Triangle([frame.title(column) for column in corners], frame.low[corners], side)
             self._sides = np.array([side, side])
         self.shape = (2 if plane.y is None else pixels, pixels)
@@ -51,7 +54,7 @@ class Section:
     @cached_property
     def raster(self) -> Array:
         """The (H, W, 2) pixels, as shares of the way along each of the plane's axes."""
-        return np.stack(np.meshgrid(np.linspace(0, 1, self.shape[1]), np.linspace(0, 1, self.shape[0])), axis=-1)
+        return _raster(self.shape)
 
     @cached_property
     def inside(self) -> NDArray[np.bool_]:
@@ -63,7 +66,9 @@ class Section:
 
     def sample(self, values: Array) -> Array:
         """Carry (N, ...) values from the map's points to the (H, W, ...) pixels."""
-        return np.asarray(self._weights @ values).reshape(self.shape + values.shape[1:])
+        for weights in self._weights:
+            values = weights @ values
+        return values.reshape(self.shape + values.shape[1:])
 
     def physical(self, shares: Array) -> Array:
         """Turn (..., 2) shares of the plane's axes into (..., d) physical points."""
@@ -116,19 +121,35 @@ class Section:
         return np.empty((0, 2))
 
     @cached_property
-    def _weights(self) -> csr_array:
-        frame, held = self.frame, list(self.held)
-        unit = (frame.straight - frame.low) / frame.spans
-        pixels = (frame.straighten(self.physical(self.raster.reshape(-1, 2))) - frame.low) / frame.spans
-        if self.plane.y is None and len(unit) > 1:
-            return resampling.along_line(unit[:, self.plane.x], pixels[:, self.plane.x])
+    def _weights(self) -> list[csr_array]:
+        """The matrices that, one after the other, carry values from the map's points to the pixels."""
+        frame, held, unit, pixels = (
+            self.frame,
+            list(self.held),
+            self._unit(self.frame.points),
+            self._pixels(self.raster),
+        )
+        if self.plane.y is None:
+            return [resampling.along_line(unit[:, self.plane.x], pixels[:, self.plane.x])]
         on_slice = np.flatnonzero((np.abs(unit[:, held] - pixels[0, held]) < 1e-9).all(axis=1))
         flat = unit[on_slice][:, self._columns]
-        spread = 3 <= len(flat) <= MOST_TRIANGULATED and np.linalg.matrix_rank(flat - flat[0], tol=1e-6) == 2
-        if not (spread and self._slices_are_full(unit)):
-            return resampling.through_cloud(unit[:, frame.free], pixels[:, frame.free])
-        weights = resampling.across_plane(flat, pixels[:, self._columns])
-        return csr_array((weights.data, on_slice[weights.indices], weights.indptr), shape=(len(pixels), len(unit)))
+        if len(flat) >= 3 and np.linalg.matrix_rank(flat - flat[0], tol=1e-6) == 2 and self._slices_are_full(unit):
+            if len(flat) > MOST_TRIANGULATED:
+                # One point for each pixel is as much as the picture can show.
+                cells = np.rint(flat * (PIXELS - 1))
+                kept = np.unique(cells, axis=0, return_index=True)[1]
+                on_slice, flat = on_slice[kept], cells[kept] / (PIXELS - 1)
+            chosen = eye_array(len(unit), format="csr")[on_slice]
+            return [chosen, resampling.across_plane(flat, pixels[:, self._columns])]
+        coarse = self._pixels(_raster((CLOUD_PIXELS, CLOUD_PIXELS)))
+        weights = resampling.through_cloud(unit[:, frame.free], coarse[:, frame.free])
+        return [weights, resampling.enlarging(weights.sum(axis=1).reshape(CLOUD_PIXELS, -1) > 0.5, self.shape[1])]
+
+    def _unit(self, points: Array) -> Array:
+        return (self.frame.straighten(points) - self.frame.low) / self.frame.spans
+
+    def _pixels(self, raster: Array) -> Array:
+        return self._unit(self.physical(raster.reshape(-1, 2)))
 
     def _slices_are_full(self, unit: Array) -> bool:
         """Say whether the points come in layers, as a grid's do, and are no cloud with a few on each slice."""
@@ -136,3 +157,7 @@ class Section:
             return True
         fullest = np.unique(unit[:, list(self.held)], axis=0, return_counts=True)[1].max()
         return bool(fullest >= 0.7 * len(np.unique(unit[:, self._columns], axis=0)))
+
+
+def _raster(shape: tuple[int, int]) -> Array:
+    return np.stack(np.meshgrid(np.linspace(0, 1, shape[1]), np.linspace(0, 1, shape[0])), axis=-1)

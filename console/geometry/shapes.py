@@ -14,6 +14,9 @@ from phasescout.campaign.settings.space import Region
 from phasescout.console.geometry.frame import Array
 from phasescout.console.geometry.section import Section
 
+FLOOR = 1e-6  # added to each probability before its logarithm is taken
+_NEVER = -1e3  # below any such logarithm
+
 
 class Boundary(NamedTuple):
     """A line of (m, 2) vertices, along which two phases are equally likely."""
@@ -37,6 +40,12 @@ class Diagram:
     boundaries: list[Boundary]
 
 
+def log_chances(section: Section, phase_map: PhaseMap) -> Array:
+    """The (H, W, K) logarithms of the probabilities. Interpolating those themselves gives stepped boundaries."""
+    # The slight tilt gives a tie to the earlier phase, as `PhaseMap.labels` does.
+    return section.sample(np.log(phase_map.probabilities + FLOOR) - 1e-9 * np.arange(len(phase_map.phases)))
+
+
 def diagram(section: Section, phase_map: PhaseMap, marked: Array | None = None) -> Diagram:
     """Trace each phase's field where its lead over the runner-up falls to zero.
 
@@ -44,12 +53,11 @@ def diagram(section: Section, phase_map: PhaseMap, marked: Array | None = None) 
     """
     if not phase_map.phases or not section.inside.any():
         return Diagram([], [])
-    # The slight tilt gives a tie to the earlier phase, as `PhaseMap.labels` does.
-    chances = section.sample(phase_map.probabilities + 1e-9 * np.arange(len(phase_map.phases), 0, -1))
+    chances = log_chances(section, phase_map)
     winner, best = chances.argmax(axis=-1), chances.max(axis=-1)
     winners = np.unique(winner[section.inside])
     chances = chances[..., winners]
-    second = np.where(winners == winner[..., None], 0, chances).max(axis=-1)
+    second = np.where(winners == winner[..., None], _NEVER, chances).max(axis=-1)
     room = _room(section, np.where(section.inside, winner, -1))
     merit = room if marked is None else room + 1.5 * np.minimum(_clearance(section, marked), room.clip(max=0.07))
     fields, boundaries = [], []
@@ -58,7 +66,7 @@ def diagram(section: Section, phase_map: PhaseMap, marked: Array | None = None) 
         contours = _contours(section, chances[..., index] - np.where(won, second, best))
         row, column = np.unravel_index(np.where(won & section.inside, merit, -1).argmax(), room.shape)
         middle = section.raster[row, column] if section.plane.y is not None else np.array([column / room.shape[1], 0.8])
-        fields.append(Field(phase_map.phases[phase], _rings(contours, 0, 2), middle, float(room[row, column])))
+        fields.append(Field(phase_map.phases[phase], _rings(contours, 0, np.inf), middle, float(room[row, column])))
         for line in contours.lines(0):
             for rival, piece in _by_rival(line, chances, index):
                 if rival > index:
@@ -113,7 +121,7 @@ def _simplified(line: Array) -> Array:
 def _by_rival(line: Array, chances: Array, own: int) -> Iterator[tuple[int, Array]]:
     """Cut the edge of one phase's field into the stretches that face the same other phase."""
     columns, rows = np.rint((line[:-1] + line[1:]) / 2 * (np.array(chances.shape[1::-1]) - 1)).astype(int).T
-    rivals = np.where(np.arange(chances.shape[-1]) == own, -1, chances[rows, columns]).argmax(axis=1)
+    rivals = np.where(np.arange(chances.shape[-1]) == own, _NEVER, chances[rows, columns]).argmax(axis=1)
     start = 0
     for rival, run in groupby(rivals.tolist()):
         end = start + len(list(run))

@@ -43,6 +43,7 @@ def choose_sections(
             raise InputError(f'"{name}" is drawn, so it cannot be sliced as well.')
         if not values or not all(low - 1e-9 * abs(low) <= value <= high + 1e-9 * abs(high) for value in values):
             raise InputError(f'"{name}" cannot be sliced at {values}. Give values from {low:g} to {high:g}.')
+        asked[column] = list(dict.fromkeys(frame.nearest_level(column, value) for value in values))
     held = frame.held_at(plane, through)
     stops = {column: asked.get(column, [value]) for column, value in held.items()}
     varied -= sum(len(values) > 1 for values in asked.values())

@@ -43,7 +43,7 @@ class Triangle:
         for component, degrees in enumerate((60, 0, -60)):
             start, end, opposite = CORNERS[component - 1], CORNERS[component], CORNERS[component - 2]
             along, low = start - opposite, self.lows[component]
-            for amount in round_levels(low, low + self.side, 5):
+            for amount in round_levels(low, low + self.side, 5) if self.side else ():
                 if -1e-6 <= (share := (amount - low) / self.side) <= 1 + 1e-6:
                     foot = start + share * (end - start)
                     lines.append(np.array([foot, foot + 0.02 * along]))

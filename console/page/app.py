@@ -14,12 +14,11 @@ from phasescout.console.geometry.frame import Plane
 from phasescout.console.geometry.section import Section
 from phasescout.console.page import details, flat, forms, layout
 from phasescout.console.page.layout import field_id
-from phasescout.console.page.parts import Choices, Refresh, fill_point
+from phasescout.console.page.parts import WAIT_SECONDS, Choices, catch_up, fill_point
 from phasescout.console.page.watcher import Watcher, section_of
 
 # These reach the page as a message. Anything else is a bug, and gets its traceback in the terminal.
 EXPECTED = (InputError, RecordError, OSError)
-WAIT_SECONDS = 1.5  # for news, before an idle call is answered
 SILENCE_SECONDS = 6  # without an answer, before the page says that it is out of date
 
 
@@ -52,7 +51,9 @@ def build_app(watcher: Watcher, prefix: str) -> Dash:
 
 
 def _keep_fresh(app: Dash, watcher: Watcher) -> None:
+    # Each answer allows the timer one more tick, so there is one round at a time, however slow the browser.
     @app.callback(
+        Output("tick", "max_intervals"),
         Output("heard", "data"),
         Input("tick", "n_intervals"),
         Input("plane", "value"),
@@ -60,35 +61,31 @@ def _keep_fresh(app: Dash, watcher: Watcher) -> None:
         Input("follow", "value"),
         Input(field_id("reading"), "value"),
         State("seen", "data"),
-        # One round at a time, however slow the browser or the line to it.
-        running=[(Output("tick", "disabled"), True, False)],
     )
-    def refresh(_: int, plane: int | None, __: object, follow: list[str], reading: object, seen: Any) -> float:
+    def refresh(tick: int, plane: int | None, _: object, follow: list[str], reading: object, seen: Any) -> Any:
         sliders = {each["id"]["slider"]: each["value"] for each in ctx.inputs_list[2]}
-        now, trouble = dict(seen), ""
         try:
-            with watcher.latest():
-                idle = ctx.triggered_prop_ids.keys() == {"tick.n_intervals"} and seen.get("news") == watcher.news
-                if not idle:
-                    now = Refresh(watcher, Choices(plane, sliders, bool(follow), reading), seen).run()
-            if idle:
-                # The next round draws the news: by then the reader may have chosen another slice.
-                watcher.wait_for_news(seen["news"], WAIT_SECONDS)
+            now = catch_up(watcher, Choices(plane, sliders, bool(follow), reading), seen) | {"trouble": ""}
         except EXPECTED as error:
-            trouble = str(error)
+            now = seen | {"trouble": str(error)}
             time.sleep(WAIT_SECONDS)
-        if trouble != seen.get("trouble"):
-            set_props("trouble", {"children": trouble})
+        if now["trouble"] != seen.get("trouble"):
+            set_props("trouble", {"children": now["trouble"]})
         # Not an output, which Dash drops when a newer call overtakes it: it must arrive with the parts that it lists.
-        if (now := now | {"trouble": trouble}) != seen:
+        if now != seen:
             set_props("seen", {"data": now})
-        return time.time()
+        return tick + 1, time.time()
 
     app.clientside_callback(
-        f"(_, heard) => !(heard > 0 && Date.now() - heard > {1000 * SILENCE_SECONDS} && !document.hidden)",
+        f"""(_, heard, tick) => {{
+            const silent = heard > 0 && Date.now() - heard > {1000 * SILENCE_SECONDS};
+            if (silent) dash_clientside.set_props("tick", {{max_intervals: tick + 1}});
+            return !silent;
+        }}""",
         Output("lost", "hidden"),
         Input("watchdog", "n_intervals"),
         State("heard", "modified_timestamp"),
+        State("tick", "n_intervals"),
     )
 
 

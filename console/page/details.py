@@ -18,6 +18,7 @@ from phasescout.console.page.plots import Plot, axis, plot
 from phasescout.console.page.watcher import Watcher
 
 MOST_ROWS = 12
+LEAST_SHOWN = 0.0005  # a smaller probability would read 0.0%
 MOST_VALUES = 60
 MOST_ARRAYS = 3
 SHORTEST_CURVE = 17  # a shorter array is a vector of values, not a pattern
@@ -49,8 +50,9 @@ def verdict(watcher: Watcher, number: int) -> list[Component]:
     if phase_map and frame and all(isinstance(reading.point.get(name), float | int) for name in frame.names):
         mapped = chances_at(phase_map, frame, np.array([reading.point[name] for name in frame.names], float))
         read = _as_read(reading, list(mapped))
-        names = sorted({**read, **mapped}, key=lambda name: -max(read.get(name, 0), mapped.get(name, 0)))
-        rows = [[name, _percent(read.get(name)), _percent(mapped.get(name))] for name in names[:MOST_ROWS]]
+        most = {name: max(read.get(name, 0), mapped.get(name, 0)) for name in read | mapped}
+        names = sorted((name for name in most if most[name] >= LEAST_SHOWN), key=lambda name: -most[name])
+        rows = [[name, f"{read.get(name, 0):.1%}", f"{mapped.get(name, 0):.1%}"] for name in names[:MOST_ROWS]]
         parts.append(table(rows, ("Phase", "As read", "On the map")))
     return parts
 
@@ -75,10 +77,6 @@ def _as_read(reading: Reading, phases: Sequence[str]) -> dict[str, float]:
         return dict(reading.phase or {})
     epsilon, others = reading.epsilon or 0.0, [name for name in phases if name != reading.phase]
     return {name: epsilon / len(others) for name in others} | {reading.phase: 1 - epsilon}
-
-
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"
 
 
 def _drawable(value: Any) -> Array | None:

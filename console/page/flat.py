@@ -119,10 +119,10 @@ def _framed(traces: list[Plot], scene: Scene, section: Section, *, star: int, sm
     avoided = _area(section, shapes.within(section, scene.avoided), colours.UNUSED) | {"fillpattern": hatching}
     marker = {"symbol": "star", "size": star, "color": colours.NEXT, "line": {"color": "black", "width": 1.5}}
     upcoming = _marks(section, scene.next_points[section.shows(scene.next_points)], marker, "next point")
-    traces = [_click_sheet(section), *traces, avoided, upcoming]
+    traces = [_click_sheet(section), *traces, avoided]
     revision = str(section.plane)  # the reader's zoom stands until the axes change
     if section.triangle is None:
-        return plot(traces, uirevision=revision, **_rectangle(section))
+        return plot([*traces, upcoming], uirevision=revision, **_rectangle(section))
     lines, numbers, titles = section.triangle.scales()
     annotations = [
         {"text": literal(text), "x": x, "y": y, "textangle": -degrees, "showarrow": False, "font": {"size": size}}
@@ -131,7 +131,7 @@ def _framed(traces: list[Plot], scene: Scene, section: Section, *, star: int, sm
     ]
     across, up = ({"visible": False, "range": limits} for limits in triangle.LIMITS.T.tolist())
     return plot(
-        [strokes(lines, 2), *traces],
+        [*traces, strokes(lines, 1), upcoming],
         uirevision=revision,
         xaxis=across,
         yaxis=up | {"scaleanchor": "x"},

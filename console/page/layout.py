@@ -11,7 +11,7 @@ from phasescout.console.page.forms import START_AXES
 from phasescout.console.page.plots import CONFIG, plot
 from phasescout.console.scene import TITLES
 
-PAUSE_MILLISECONDS = 40  # between two rounds of refreshing
+PAUSE_MILLISECONDS = 20  # between two rounds of refreshing
 
 
 def field_id(name: str) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def field_id(name: str) -> dict[str, Any]:
 
 def skeleton(folder_name: str) -> Component:
     hidden = [
-        dcc.Interval(id="tick", interval=PAUSE_MILLISECONDS),
+        dcc.Interval(id="tick", interval=PAUSE_MILLISECONDS, n_intervals=0, max_intervals=0),
         dcc.Interval(id="watchdog", interval=2000),
         dcc.Store(id="seen", data={}),
         dcc.Store(id="heard"),
@@ -72,7 +72,7 @@ def _header() -> Component:
     return html.Header(
         [
             html.Div([html.Div(id="status"), html.Div(buttons, className="row for-campaign"), report], className="bar"),
-            html.Div("No answer from `phasescout ui`: what you see is out of date.", id="lost", hidden=True),
+            html.Div("The page's server does not answer, so what you see is out of date.", id="lost", hidden=True),
             html.Div(id="trouble", role="alert"),
             html.Div(id="message", role="status"),
         ]

@@ -19,6 +19,7 @@ from phasescout.console.page.layout import field_id
 from phasescout.console.page.watcher import Watcher, section_of, stamp
 from phasescout.console.scene import Scene
 
+WAIT_SECONDS = 1.5  # for news, before an idle call is answered
 SIDE_PIXELS = 81  # the small panels need no finer a raster
 
 
@@ -32,9 +33,18 @@ class Choices:
     reading: object
 
 
-class Refresh:
-    """One round. `seen` is the tab's record of what it shows, and the round returns it amended."""
+def catch_up(watcher: Watcher, choices: Choices, seen: Mapping[str, Any]) -> dict[str, Any]:
+    """Update a tab, or wait a while for news. `seen` is its record of what it shows, and is returned amended."""
+    with watcher.latest():
+        news = watcher.news
+        if seen.get("complete") != (complete := f"{news} {choices}"):
+            return _Round(watcher, choices, {**seen, "complete": complete}).run()
+    # The next round draws the news: by then the reader may have chosen another slice.
+    watcher.wait_for_news(news, WAIT_SECONDS)
+    return dict(seen)
 
+
+class _Round:
     def __init__(self, watcher: Watcher, choices: Choices, seen: Mapping[str, Any]) -> None:
         self.watcher, self.state, self.choices, self.seen = watcher, watcher.state, choices, dict(seen)
         self.selected = forms.chosen_number(choices.reading, self.state)
@@ -42,18 +52,17 @@ class Refresh:
 
     def run(self) -> dict[str, Any]:
         watcher, state = self.watcher, self.state
-        self.seen["news"] = watcher.news
         self._send("page", kinds := self._kinds(), className=lambda: kinds)
         self._send("status", (watcher.revision, watcher.agent_runs), children=lambda: status.headline(watcher))
         self._steering()
         self._reading()
         if watcher.frame is not None and self._changed("axes", (watcher.frame.axes, watcher.frame.points.shape)):
             self._lay_out(watcher.frame)
-            return self.seen | {"news": None}  # the next round finds the sliders and fields in place
+            return self.seen | {"complete": None}  # the next round finds the sliders and fields in place
         section = None if watcher.frame is None else self._section(watcher.frame)
         # A new reading is painted first. The rest waits for the next round, but never for a second one.
         if section is not None and self._phases(section) and not self.seen.get("behind"):
-            return self.seen | {"news": None, "behind": True}
+            return self.seen | {"complete": None, "behind": True}
         self._send("log", stamp(watcher.folder.log), children=lambda: "\n".join(watcher.log_tail()))
         self._send("errors", (len(state.summaries), state.goal), figure=lambda: status.errors_plot(state))
         if section is not None:

@@ -26,7 +26,7 @@ def literal(text: str) -> str:
 
 
 def plot(traces: Sequence[Plot], **layout: Any) -> Plot:
-    margin = {"l": 58, "r": 14, "t": 28, "b": 46}
+    margin = {"l": 62, "r": 18, "t": 22, "b": 46}
     shared = {"font": FONT, "margin": margin, "showlegend": False, "hovermode": "closest", "hoverdistance": 7}
     return {"data": list(traces), "layout": shared | layout}
 

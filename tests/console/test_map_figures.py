@@ -64,6 +64,13 @@ def test_each_corner_of_the_triangle_is_a_pure_component():
     assert places == pytest.approx(np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]]))
 
 
+def test_the_tip_of_a_tetrahedron_is_a_triangle_of_one_phase():
+    phase_map, _, _ = sample_map("quaternary")
+    [tip] = phase_map.labels[phase_map.points[:, 3] == 1]
+    figure = draw_map(phase_map, panels=["phases"], at={"Ni": 1})
+    assert painted(figure, [[0.2, 0.1], [0.8, 0.1]]) == 2 * [Scene.of_map(phase_map).styles[tip].tint]
+
+
 def test_one_of_the_slices_passes_through_the_next_point():
     phase_map, _, _ = sample_map("cube")
     figure = draw_map(phase_map, next_points=[{"x_Zn": 0.5, "T": 600, "H": 4.05}], panels=["phases"])

@@ -80,6 +80,7 @@ def test_a_live_campaign_is_watched_and_steered(browser, tmp_path):
             finally:
                 run.terminate()
         shows(page, "#status", "the operator stopped it")
+        assert page.is_hidden("#lost")
     taken = [type(entry.action).__name__ for entry in folder.state().steering]
     assert taken == ["Pause", "Measure", "Continue", "Pause", "Relabel", "Undo", "Avoid", "SetGoal", "Stop"]
 

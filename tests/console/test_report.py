@@ -95,8 +95,9 @@ def test_three_axes_have_boundaries_on_every_slice_that_join_the_right_phases(tm
     assert set(points[:, 3]) == {500, 600, 800}
     assert points[:, :3].sum(axis=1) == pytest.approx(100)
     for row, point in list(zip(rows, points, strict=True))[::25]:
-        near = np.abs(phase_map.points - point).max(axis=1) <= 5
-        assert {row["phase_a"], row["phase_b"]} <= set(phase_map.labels[near])
+        chances = phase_map.probabilities[np.abs(phase_map.points - point).max(axis=1) <= 2.5]
+        for side in ("phase_a", "phase_b"):
+            assert (chances[:, phase_map.phases.index(row[side])] / chances.max(axis=1)).max() > 0.9
 
 
 @pytest.mark.parametrize(
