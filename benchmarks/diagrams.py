@@ -33,10 +33,10 @@ BINARIES = {
 class RandomDiagram:
     """Phases on the unit cube. Each has a smooth random field, and the highest wins.
 
-    A thin region `A+B` lies along some boundaries, and two islands lie anywhere.
+    Unless it is `plain`, a thin region `A+B` lies along some boundaries, and two islands lie anywhere.
     """
 
-    def __init__(self, dimensions, seed):
+    def __init__(self, dimensions, seed, plain=False):
         rng = np.random.default_rng([dimensions, seed])
         phases = rng.integers(3, 7)
         length = rng.uniform(0.35, 0.7) * np.sqrt(dimensions / 2) * rng.uniform(0.7, 1.4, dimensions)
@@ -51,6 +51,8 @@ class RandomDiagram:
         self.centres = rng.uniform(0.1, 0.9, (2, dimensions))
         self.stretches = rng.uniform(0.6, 1.6, (2, dimensions))
         self.radii = [np.quantile(row, rng.uniform(0.008, 0.03)) for row in self.distances_to_islands(probes)]
+        if plain:
+            self.widths[:], self.radii = 0, [0, 0]
 
     def fields(self, points):
         return np.cos(points @ self.frequencies + self.shifts).sum(axis=2).T * np.sqrt(2 / WAVES)

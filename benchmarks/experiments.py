@@ -22,7 +22,7 @@ HEATING, COOLING, READING = 600.0, 1800.0, 10.0  # seconds; the first two throug
 SEEDS = 5
 BUDGET = 900
 FIVE_AXIS_READINGS = 300
-FIVE_AXIS_DIAGRAMS = 4
+FIVE_AXIS_DIAGRAMS = 3
 
 
 def furnace(table):
@@ -99,9 +99,9 @@ def report_furnace(name, table):
     print(f"{name:14}{cells}{blind[0] / aware[0]:8.1f}x{min(plain[0], modelled[0]) / aware[0]:8.1f}x", flush=True)
 
 
-def report_five_axes(seed):
+def report_five_axes(seed, plain):
     """Map a random diagram on a grid of 10^10 points, and judge it on points that no mapper has seen."""
-    diagram, rng = RandomDiagram(5, seed), np.random.default_rng(seed)
+    diagram, rng = RandomDiagram(5, seed, plain), np.random.default_rng(seed)
     space = Space([Dimension(f"x{axis}", min=0, max=1, resolution=0.01) for axis in range(5)])
     mapper, steps = PhaseMapper(space, seed=seed), []
     for _ in range(FIVE_AXIS_READINGS):
@@ -133,11 +133,12 @@ def main():
         print(" " * 14 + "".join(f"{column:>17}" for column in columns) + "    blind   raster")
         for file in [args.data / "diagrams" / "al_zn.csv", args.data / "diagrams" / "cu_mg.csv", *args.tables]:
             report_furnace(file.stem, load_yardstick(args.data).Table.read(file))
-    if args.only != "furnace":
-        print(f"Five axes at {FIVE_AXIS_READINGS} readings: a step's CPU time, and the error")
+    for plain in (True, False) if args.only != "furnace" else ():
+        kind = "smooth regions" if plain else "with thin regions and islands"
+        print(f"Five axes, {kind}: a step's CPU time and the error at {FIVE_AXIS_READINGS} readings")
         print("seed   phases       step        PhaseScout random, our model   random, nearest")
-        ours, modelled, plain = np.mean([report_five_axes(seed) for seed in range(FIVE_AXIS_DIAGRAMS)], axis=0)
-        print(f"The error is {ours / plain:.2f} of random sampling's, and {ours / modelled:.2f} of it with our model")
+        ours, modelled, nearest = np.mean([report_five_axes(seed, plain) for seed in range(FIVE_AXIS_DIAGRAMS)], axis=0)
+        print(f"The error is {ours / nearest:.2f} of random sampling's, and {ours / modelled:.2f} of it with our model")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The one path from the model's gains to suggestions, whatever the space, the travel and the size of the batch."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -11,7 +12,7 @@ from phasescout.agents.mapping import refinement
 from phasescout.agents.mapping.belief import Belief
 from phasescout.agents.mapping.ledger import NEAR, Ledger
 from phasescout.agents.mapping.route import Route
-from phasescout.campaign.readings import Proposal, likeliest
+from phasescout.campaign.readings import likeliest
 from phasescout.campaign.settings.run import Goal
 from phasescout.campaign.settings.space import Region
 from phasescout.campaign.space import Space
@@ -19,14 +20,18 @@ from phasescout.campaign.space import Space
 Array = NDArray[np.float64]
 
 NEGLIGIBLE = 0.005  # of one point of the map: below this gain, the emptiest place goes first
+SETTLED = 0.05  # the gains of a map that has just met its target sum to about this share of it, or more
 ATTEMPTS = 2  # a point that has failed this often is left alone
 SAME_PLACE = 2e-3  # in unit coordinates
 SHUNNED = 0.06  # how far a failure casts doubt, likewise
-REASONS = {
-    "boundary": "on an uncertain boundary",
-    "unexplored": "in an unexplored region",
-    "repeat": "to check a doubtful reading",
-}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A (d,) point, and the fall in the map's error that it is chosen for; 0 if it is merely the emptiest place."""
+
+    row: Array
+    gain: float
 
 
 class Acquisition:
@@ -37,27 +42,24 @@ class Acquisition:
         self._stops = space.motor_rows(space.points)
         self._negligible = NEGLIGIBLE / len(space.points)
 
-    def propose(
+    def choose(
         self, count: int, position: Mapping[str, float], avoid: Sequence[Region], closed: NDArray[np.bool_], goal: Goal
-    ) -> list[Proposal]:
+    ) -> list[Choice]:
         """Choose points one by one, each as if those before it were already being measured."""
         space = self._space
         start = route = self._route(position)
         pending = self._ledger.rows(self._ledger.pending.values())
         welcome = self._welcome(space.points, avoid) * ~closed
-        proposals: list[Proposal] = []
+        batch: list[Choice] = []
         stops = []
-        while len(proposals) < count and (choice := self._choose(welcome, pending, route, avoid, goal)):
-            row, reason = choice
-            proposals.append(Proposal({**space.point(row)}, reason))
-            stops.append(space.motor_rows(row[None])[0])
-            pending, route = np.vstack([pending, row]), route.to(stops[-1])
-        return [proposals[i] for i in start.order(np.array(stops))] if len(stops) > 1 else proposals
+        while len(batch) < count and (choice := self._next(welcome, pending, route, avoid, goal)):
+            batch.append(choice)
+            stops.append(space.motor_rows(choice.row[None])[0])
+            pending, route = np.vstack([pending, choice.row]), route.to(stops[-1])
+        return [batch[i] for i in start.order(np.array(stops))] if len(stops) > 1 else batch
 
-    def _choose(
-        self, welcome: Array, pending: Array, route: Route, avoid: Sequence[Region], goal: Goal
-    ) -> tuple[Array, str] | None:
-        """Return the best point after the (p, d) `pending` ones and its reason, given the map's (N,) `welcome`."""
+    def _next(self, welcome: Array, pending: Array, route: Route, avoid: Sequence[Region], goal: Goal) -> Choice | None:
+        """Return the best point after the (p, d) `pending` ones, given the map's (N,) `welcome`."""
         space = self._space
         points, stops, gains = space.points, self._stops, self._belief.gains(None, pending)
         if space.thinned:
@@ -65,15 +67,17 @@ class Acquisition:
             points, stops = np.vstack([points, finer]), np.vstack([stops, space.motor_rows(finer)])
             gains, welcome = np.append(gains, finer_gains), np.append(welcome, self._welcome(finer, avoid))
         by_second = welcome / route.seconds(stops, goal)
+        # If most of what is left to learn lies out of reach, the target may never be met. The rest needs no more care.
+        within_reach = (gains * welcome)[by_second > 0].sum()
+        if goal.target_error and within_reach < min(gains.sum() / 2, SETTLED * goal.target_error):
+            return None
         best = _best(points, gains * by_second, pending)
         if best is None or gains[best] * welcome[best] < self._negligible:
             idle = np.pad(self._negligible * self._emptiness(pending), (0, len(points) - len(space.points)))
             best = _best(points, np.where(gains < self._negligible, idle, gains) * by_second, pending)
         if best is None:
             return None
-        if gains[best] < self._negligible:
-            return points[best], "far from all readings"
-        return points[best], f"{REASONS[self._belief.reason(points[best])]}, worth {100 * gains[best]:.2g}% of the map"
+        return Choice(points[best], float(gains[best]) if gains[best] >= self._negligible else 0.0)
 
     def _route(self, position: Mapping[str, float]) -> Route:
         ledger, space = self._ledger, self._space

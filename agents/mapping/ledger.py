@@ -68,7 +68,8 @@ class Ledger:
 
     def fail(self, key: Hashable, row: Array) -> None:
         self.withdraw(key)
-        self.failures[key] = row
+        if key not in self.readings:
+            self.failures[key] = row
 
     def withdraw(self, key: Hashable) -> None:
         self._patience.pop(key, None)

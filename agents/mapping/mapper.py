@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from phasescout.agents.mapping.acquisition import Acquisition
+from phasescout.agents.mapping.acquisition import Acquisition, Choice
 from phasescout.agents.mapping.belief import Belief
 from phasescout.agents.mapping.ledger import Ledger
 from phasescout.agents.mapping.noise import Epsilon, Noise
@@ -29,6 +29,11 @@ T = TypeVar("T")
 
 MAX_READINGS = 20_000
 MAX_PHASES = 250
+REASONS = {
+    "boundary": "on an uncertain boundary",
+    "unexplored": "in an unexplored region",
+    "repeat": "to check a doubtful reading",
+}
 
 
 class PhaseMapper:
@@ -76,7 +81,7 @@ class PhaseMapper:
         self._belief = Belief(space, self._noise, method, predicted, seed, device)
         self._refuse_excess([])
         self._acquisition = Acquisition(space, self._belief, self._ledger, seed)
-        self._exhausted = False
+        self._exhausted = False  # as of the last suggestion
         self._started = time.monotonic()
 
     @classmethod
@@ -119,37 +124,33 @@ class PhaseMapper:
         self._refuse_excess(readings)
         for key, reading in readings:
             self._ledger.record(key, reading)
-        self._believe()
+        self._belief.update(self._ledger.evidence)
 
     def recall(self, points: Sequence[Mapping[str, Any]]) -> None:
         """Take readings of earlier campaigns: they are evidence, but spend no budget and close no one-way axis."""
         readings = _each(points, "Earlier reading", self._observe)
         self._refuse_excess([(None, reading) for reading in readings])
         self._ledger.earlier += readings
-        self._believe()
+        self._belief.update(self._ledger.evidence)
 
     def retract(self, ids: Iterable[Hashable]) -> None:
         """Forget the readings or failures with these ids, where there are any."""
         for key in ids:
             self._ledger.readings.pop(key, None)
             self._ledger.failures.pop(key, None)
-        self._believe()
+        self._belief.update(self._ledger.evidence)
 
     def propose(self, count: int = 1, position: Mapping[str, float] | None = None) -> list[Proposal]:
         """Return up to `count` points, each with its reason, in a cheap order of travel. None is noted as pending.
 
         `position` says where the motors stand; by default, they are at the last reading.
         """
-        if not isinstance(count, int | np.integer) or not 0 <= count <= MAX_BATCH:
-            raise InputError(f"Cannot suggest {count!r} points. Ask for a whole number, up to {MAX_BATCH:,}.")
-        proposals = self._acquisition.propose(count, position or {}, self.avoid, self.closed, self.goal)
-        self._exhausted = bool(count) and not proposals and not self._ledger.pending
-        return proposals
+        return [Proposal({**self.space.point(each.row)}, self._reason(each)) for each in self._choose(count, position)]
 
     def suggest(self, num_points: int | None = 1, position: Mapping[str, float] | None = None) -> list[dict[str, Any]]:
         """Return points that complement each other and those still pending, each with an "_id"; [] if none is left."""
-        proposals = self.propose(1 if num_points is None else num_points, position)
-        return self.register_suggestions([proposal.point for proposal in proposals])
+        choices = self._choose(1 if num_points is None else num_points, position)
+        return self.register_suggestions([self.space.point(choice.row) for choice in choices])
 
     def register_suggestions(self, suggestions: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Note points as being measured, and return them, each with its own "_id" or a new one."""
@@ -201,8 +202,8 @@ class PhaseMapper:
     def should_stop(self) -> tuple[bool, str | None]:
         """Say whether the campaign is over, and why."""
         reason = self.target_met() or self.goal.spent(len(self._ledger.readings), time.monotonic() - self._started)
-        if reason is None and self._exhausted:
-            reason = "no point is left to measure"
+        if reason is None and self._exhausted and not self._ledger.pending and not self._choose(1, None):
+            reason = "no point worth measuring is left"
         return reason is not None, reason
 
     def get_best_points(self) -> list[tuple[Hashable, dict[str, float], dict[str, Any]]]:
@@ -217,6 +218,18 @@ class PhaseMapper:
                 best[phase] = key, self.space.point(reading.row), {"phase": phase, "probability": chance}
         return list(best.values())
 
+    def _choose(self, count: int, position: Mapping[str, float] | None) -> list[Choice]:
+        if not isinstance(count, int | np.integer) or not 0 <= count <= MAX_BATCH:
+            raise InputError(f"Cannot suggest {count!r} points. Ask for a whole number, up to {MAX_BATCH:,}.")
+        choices = self._acquisition.choose(count, position or {}, self.avoid, self.closed, self.goal)
+        self._exhausted = bool(count) and not choices
+        return choices
+
+    def _reason(self, choice: Choice) -> str:
+        if not choice.gain:
+            return "far from all readings"
+        return f"{REASONS[self._belief.reason(choice.row)]}, worth {100 * choice.gain:.2g}% of the map"
+
     def _observe(self, point: Mapping[str, Any]) -> Observation:
         if "phase" not in point:
             raise InputError(f'It has no "phase", only {list(point)}. Report a failed one with register_failures.')
@@ -230,10 +243,6 @@ class PhaseMapper:
         phases = {*self._belief.named, *(name for _, reading in readings for name in reading.chances)}
         if len(phases) > MAX_PHASES:
             raise InputError(f"That makes {len(phases)} phases, and the limit is {MAX_PHASES}. Are these all phases?")
-
-    def _believe(self) -> None:
-        self._belief.update(self._ledger.evidence)
-        self._exhausted = False
 
     def _rows(self, points: ArrayLike) -> Array:
         expected = f"an (m, {len(self.space.names)}) array of finite values of {', '.join(self.space.names)}"

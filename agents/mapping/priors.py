@@ -1,11 +1,14 @@
 """What is known before the first reading: a predicted map, earlier campaigns, and runs in a catalog."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phasescout.agents.mapping.observations import NOT_A_PHASE
 from phasescout.campaign.errors import InputError
@@ -19,13 +22,7 @@ from phasescout.campaign.tables import TableOptions, read_table
 def load_map(source: PhaseMap | str | PathLike[str], space: Space) -> PhaseMap:
     """Return a predicted map with the space's axes: a `PhaseMap`, a saved one, a campaign's latest, or a table."""
     predicted = source if isinstance(source, PhaseMap) else _read_map(Path(source), space)
-    theirs = {axis.name: axis for axis in predicted.axes}
-    for axis in space.axes:
-        if axis.name not in theirs:
-            raise InputError(f'The prior has no axis "{axis.name}", only {", ".join(theirs)}. Name its axes alike.')
-        if axis.unit and theirs[axis.name].unit not in ("", axis.unit):
-            raise InputError(f'The prior has "{axis.name}" in {theirs[axis.name].unit}. Convert it to {axis.unit}.')
-    points = np.asarray(predicted.points, float)[:, [list(theirs).index(name) for name in space.names]]
+    points = _in_space("The prior", predicted.axes, np.asarray(predicted.points, float), space)
     chances = np.asarray(predicted.probabilities, float)
     if not (chances.size and chances.shape == (len(points), len(predicted.phases)) and np.isfinite(points).all()):
         raise InputError("The prior needs one or more finite points, and a probability of each phase at each.")
@@ -36,6 +33,20 @@ def load_map(source: PhaseMap | str | PathLike[str], space: Space) -> PhaseMap:
         if column.max() < low or column.min() > high:
             raise InputError(f'The prior\'s "{name}" lies wholly outside {low:g} to {high:g}. Check its unit.')
     return PhaseMap(space.axes, points, tuple(predicted.phases), chances, predicted.expected_error)
+
+
+def _in_space(source: str, axes: Sequence[Axis], points: NDArray[np.float64], space: Space) -> NDArray[np.float64]:
+    """Return the columns of another source's points that are the space's axes, if nothing is lost by that."""
+    units = {axis.name: axis.unit for axis in axes}
+    for axis in space.axes:
+        if axis.name not in units:
+            raise InputError(f'{source} has no axis "{axis.name}", only {", ".join(units)}. Name the axes alike.')
+        if axis.unit and units[axis.name] not in ("", axis.unit):
+            raise InputError(f'{source} has "{axis.name}" in {units[axis.name]}. Convert it to {axis.unit}.')
+    for name, column in zip(units, points.T, strict=True):
+        if name not in space.names and len(np.unique(column)) > 1:
+            raise InputError(f'{source} also varies "{name}". Add that axis to the space, even with a single value.')
+    return points[:, [list(units).index(name) for name in space.names]]
 
 
 def _read_map(path: Path, space: Space) -> PhaseMap:
@@ -52,10 +63,19 @@ def _read_map(path: Path, space: Space) -> PhaseMap:
     return PhaseMap(axes, table.points[known], tuple(phases.tolist()), np.eye(len(phases))[columns], 0.0)
 
 
-def campaign_readings(folder: str | PathLike[str]) -> list[dict[str, Any]]:
+def campaign_readings(folder: str | PathLike[str], space: Space) -> list[dict[str, Any]]:
     """Return the readings that stand in a campaign's folder, corrections applied, for `PhaseMapper.recall`."""
-    usable = Folder(Path(folder)).state().usable.values()
-    return [{**reading.point, "phase": reading.phase, "epsilon": reading.epsilon} for reading in usable]
+    state = Folder(Path(folder)).state()
+    readings = [reading for reading in state.usable.values() if reading.phase is not None]
+    if not readings:
+        raise InputError(f"{folder} holds no reading of a phase, so there is nothing to start from.")
+    units = {axis["name"]: axis.get("unit", "") for axis in state.settings.get("space", {}).get("axes", ())}
+    axes = [Axis(name, units.get(name, "")) for name in readings[0].point]
+    points = np.array([[reading.point.get(axis.name, np.nan) for axis in axes] for reading in readings], float)
+    return [
+        {**space.point(row), "phase": reading.phase, "epsilon": reading.epsilon}
+        for row, reading in zip(_in_space(str(folder), axes, points, space), readings, strict=True)
+    ]
 
 
 def run_readings(
@@ -86,7 +106,7 @@ def run_readings(
 def earlier_readings(settings: PriorSettings, space: Space) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     """Yield each campaign and run that `[model.prior]` names, as its name and its readings."""
     for folder in settings.campaigns:
-        yield str(folder), campaign_readings(folder)
+        yield str(folder), campaign_readings(folder, space)
     if settings.catalog is not None:
         yield from _catalog_readings(settings.catalog, space)
 
@@ -100,13 +120,10 @@ def _catalog_readings(settings: RunsSettings, space: Space) -> Iterator[tuple[st
     name = f"catalog {settings.url or settings.profile}"
     try:
         catalog = remote(settings.url, settings.api_key_env) if settings.url else from_profile(settings.profile)
-        for run in settings.runs:
-            name = f"run {run}"
-            yield (
-                name,
-                run_readings(
-                    catalog[run], space, stream=settings.stream, phase_key=settings.phase_key, keys=settings.keys
-                ),
-            )
+        read = partial(run_readings, stream=settings.stream, phase_key=settings.phase_key, keys=settings.keys)
+        with closing(catalog.context):
+            for run in settings.runs:
+                name = f"run {run}"
+                yield name, read(catalog[run], space)
     except Exception as error:  # Tiled's client raises many kinds, from its transport up.
         raise InputError(f"[model.prior.catalog] cannot read {name}: {type(error).__name__}: {error}") from error

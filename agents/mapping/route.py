@@ -27,7 +27,7 @@ class Route:
 
     Attributes:
         here: (M,) where they stand.
-        origin: (M,) where the campaign began.
+        origin: (M,) where each one-way motor began.
         reached: (M,) the furthest that each one-way motor has come.
         readings: how many have been taken or suggested.
     """
@@ -53,7 +53,8 @@ class Route:
             visits = np.where(np.isnan(readbacks), targets, readbacks)
         visited = np.vstack([start, targets, visits])
         reached = np.where(rising, visited.max(axis=0), visited.min(axis=0))
-        return cls(travel, visits[-1], visits[0], reached, len(targets) - 1)
+        origin = np.where(rising, visits.min(axis=0), visits.max(axis=0))
+        return cls(travel, visits[-1], origin, reached, len(targets) - 1)
 
     def to(self, stop: Array) -> Self:
         """Go on to a reading at the (M,) stop."""

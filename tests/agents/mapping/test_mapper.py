@@ -220,7 +220,7 @@ def test_a_small_space_runs_out():
     assert (mapper.suggest(), mapper.should_stop()[0]) == ([], False)
     mapper.ingest([{**point, "phase": truth(point)} for point in batch])
     assert mapper.suggest() == []
-    assert mapper.should_stop() == (True, "no point is left to measure")
+    assert mapper.should_stop() == (True, "no point worth measuring is left")
 
 
 def test_suggestions_keep_away_from_pending_points_which_may_come_back_in_any_order():
@@ -267,6 +267,16 @@ def test_an_avoided_region_gets_no_suggestion():
     mapper = PhaseMapper(SPACE)
     mapper.avoid = [Region({"T": (500, 1000)})]
     assert max(reading["T"] for reading in measure(mapper, 4, batch=5).readings) < 500
+
+
+def test_a_target_that_lies_in_an_avoided_region_is_given_up():
+    mapper = PhaseMapper(SPACE, target_error=0.01)
+    mapper.avoid = [Region({"T": (300, 700)})]
+    measure(mapper, 60)
+    assert mapper.should_stop() == (True, "no point worth measuring is left")
+    assert len(mapper.readings) < 60
+    mapper.avoid = []
+    assert mapper.should_stop() == (False, None)
 
 
 def test_closed_points_get_no_suggestion():

@@ -57,6 +57,7 @@ def test_a_predicted_map_guides_and_then_yields():
         (replace(PREDICTED, axes=(Axis("x"), Axis("T", "C"))), "Convert it to K"),
         (replace(PREDICTED, points=SPACE.points * [1, 0.001]), "wholly outside"),
         (replace(PREDICTED, probabilities=np.ones((121, 2))), "sum to 1"),
+        (replace(PREDICTED, axes=(*SPACE.axes, Axis("P")), points=SPACE.points[:, [0, 1, 1]]), 'also varies "P"'),
         ("nowhere.npz", "holds no map"),
     ],
 )
@@ -79,7 +80,7 @@ def test_an_earlier_campaign_counts_with_its_corrections_and_spends_no_budget(tm
     mapper.goal = Goal(budget=1)
     assert mapper.predict([[0.5, 300], [0.5, 900]]).labels.tolist() == ["cold", "hot"]
     assert mapper.should_stop() == (False, None)
-    with pytest.raises(InputError, match=rf'{re.escape(str(tmp_path))}.*no value for "P"'):
+    with pytest.raises(InputError, match=rf'{re.escape(str(tmp_path))}.*no axis "P"'):
         PhaseMapper.from_settings(
             Space.from_ranges(P=(0, 1)), ModelSettings(prior=PriorSettings(campaigns=(tmp_path,)))
         )
