@@ -64,7 +64,7 @@ class PhaseMap:
         partial.replace(path)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path | str) -> Self:
         with np.load(path) as file:
             header = msgspec.json.decode(file["header"].tobytes(), type=_Header)
             acquisition = file["acquisition"]

@@ -13,7 +13,7 @@ from threading import Event, Thread
 from phasescout.campaign.folder import Folder
 from phasescout.campaign.log import logging_to
 from phasescout.campaign.settings.campaign import settings_from
-from phasescout.console.exits import EXIT_CODES, without_traceback
+from phasescout.console.exits import EXIT_CODES, as_process
 
 _LOCK_PATIENCE = 30.0  # a steering command may hold the lock while the agent restarts
 
@@ -42,5 +42,5 @@ def main(role: str) -> int:
 
 
 if __name__ == "__main__":
-    with without_traceback():
+    with as_process():
         sys.exit(main(sys.argv[1]))

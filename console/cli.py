@@ -5,7 +5,7 @@ from collections.abc import Callable
 import typer
 
 from phasescout.console.commands import campaign, catalog, record, report, steer, suggest, ui
-from phasescout.console.exits import without_traceback
+from phasescout.console.exits import as_process
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Run": {
@@ -55,5 +55,5 @@ for panel, commands in _COMMANDS.items():
 
 
 def main() -> None:
-    with without_traceback():
+    with as_process():
         app(prog_name="phasescout")

@@ -1,5 +1,7 @@
-"""Exit codes, so that a script can tell the endings apart."""
+"""How our processes end: with a code that tells the endings apart, and no traceback for a user's mistake."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +14,11 @@ EXIT_CODES: dict[Ending, int] = {"finished": 0, "stopped": 3, "halted": 4, "sile
 
 
 @contextmanager
-def without_traceback() -> Iterator[None]:
-    """End the process with one line, for an error that the user can mend."""
+def as_process() -> Iterator[None]:
+    """The body of a process. An error that the user can mend ends it with one line."""
+    # Collections while torch loads and at exit would be over a quarter of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         yield
     except (InputError, RecordError, OSError) as error:

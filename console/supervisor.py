@@ -43,9 +43,9 @@ class Supervisor:
             self.gone.wait()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # Its own session keeps Ctrl-C from it: the agent must outlive the plan, to record how that ended.
+        # A group of its own keeps Ctrl-C from it: the agent must outlive the plan, to record how that ended.
         command = [sys.executable, "-P", "-m", "phasescout.console.child", self._role]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
         assert process.stdin is not None
         with suppress(BrokenPipeError):
             process.stdin.write(json.dumps(self._settings.as_data()).encode() + b"\n")

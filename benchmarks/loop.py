@@ -1,0 +1,125 @@
+"""What the plan, the queue and the journal add to the learner's time, and whether that stays flat all night.
+
+    python -m benchmarks.loop [--long 5000]
+
+The devices take no time, and the catalog's feeder runs. The overhead of a point is the time from one event to the
+next, less what the agent's process spent in the classifier and the model.
+"""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import psutil
+from bluesky import RunEngine
+
+from phasescout.agents.opening import begin, open_agent
+from phasescout.agents.server import serve
+from phasescout.campaign.settings.campaign import settings_from
+from phasescout.console.supervisor import Supervisor
+from phasescout.devices import SimMotor, SimulationDetector
+from phasescout.devices.diffractometer import PowderDiffractometer
+from phasescout.link.channel import Channel
+from phasescout.link.messages import Ask
+from phasescout.plans import scout
+from tests.brokers import KafkaCluster, NatsServer, eventually
+
+SPAWN = multiprocessing.get_context("spawn")
+AXES = [{"name": "x_B", "min": 0, "max": 1, "points": 101}, {"name": "T_K", "min": 400, "max": 1000, "points": 101}]
+LEARNING = ("classify", "admit", "propose", "target_met", "publish")
+
+
+def timed_agent(settings, learning):
+    """Serve, and keep in `learning` the seconds spent in the learner so far."""
+
+    def timed(method):
+        def call(*arguments):
+            began = time.perf_counter()
+            result = method(*arguments)
+            learning.value += time.perf_counter() - began
+            return result
+
+        return call
+
+    with open_agent(settings) as agent:
+        for name in LEARNING:
+            setattr(agent.learner, name, timed(getattr(agent.learner, name)))
+        serve(agent)
+
+
+def campaign(settings, sample, subscribers=()):
+    """Run it. For each point but the first, return its overhead, the learner's time and both processes' memory."""
+    begin(settings)
+    learning, marks = SPAWN.Value("d", 0.0), []
+    agent = SPAWN.Process(target=timed_agent, args=(settings, learning))
+    agent.start()
+    processes = psutil.Process(), psutil.Process(agent.pid)
+
+    def mark(*_):
+        marks.append((time.perf_counter(), learning.value, *(each.memory_info().rss / 1e6 for each in processes)))
+
+    engine, motors = RunEngine(), {axis["name"]: SimMotor(name=axis["name"]) for axis in AXES}
+    engine.subscribe(mark, "event")
+    for subscriber in subscribers:
+        engine.subscribe(subscriber)
+    with Supervisor("catalog", settings, grace=600):
+        engine(scout([SimulationDetector(sample, motors)], motors, settings))
+    agent.join()
+    marks = np.array(marks)
+    period, learner = np.diff(marks[:, :2], axis=0).T
+    return 1e3 * (period - learner), 1e3 * learner, marks[1:, 2:]
+
+
+def transports():
+    powder = PowderDiffractometer()
+    for kind in ("zeromq", "nats", "kafka"):
+        with tempfile.TemporaryDirectory() as path, ExitStack() as stack:
+            broker = {"nats": lambda: NatsServer(Path(path)), "kafka": KafkaCluster}.get(kind)
+            broker = broker and stack.enter_context(broker())
+            tables = {"space": {"axes": AXES}, "stop": {"budget": 150}, "queue": broker.queue if broker else {}}
+            overhead, _, _ = campaign(
+                settings_from({"name": kind, **tables}, Path(path)),
+                lambda point: {"phase": powder.phase(point)},
+                [broker.publisher()] if kind == "kafka" else [],
+            )
+            median, slow = np.percentile(overhead, [50, 95])
+            print(f"{kind:7} overhead a point: median {median:.1f} ms, 95th percentile {slow:.1f} ms", flush=True)
+
+
+def long_campaign(readings):
+    """Batches keep the number of fits small; every pattern is classified as it comes, with no references."""
+    with tempfile.TemporaryDirectory() as path:
+        tables = {"classifier": {"kind": "discover"}, "model": {"batch": 100}, "stop": {"budget": readings}}
+        settings = settings_from({"name": "long", "space": {"axes": AXES}, **tables}, Path(path))
+        overhead, learner, memory = campaign(settings, PowderDiffractometer(bins=4000))
+        print("readings  overhead ms (median)  learner ms (mean)  plan MB  agent MB")
+        for rows in np.array_split(np.arange(len(overhead)), 5):
+            plan, agent = memory[rows[-1]]
+            print(
+                f"{rows[-1] + 2:8} {np.median(overhead[rows]):21.1f} {learner[rows].mean():18.1f} {plan:8.0f} {agent:9.0f}"
+            )
+
+        began = time.perf_counter()
+        tables["stop"], tables["model"] = {"budget": 2 * readings}, {}
+        settings = settings_from({"name": "long", "space": {"axes": AXES}, **tables}, Path(path))
+        with Supervisor("agent", settings, grace=60), Channel(settings) as channel:
+            channel.request(Ask(1, {}))
+            assert eventually(channel.reply, 600).offers
+            print(
+                f"from the start of a new agent's process to its first suggestion: {time.perf_counter() - began:.1f} s"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--long", type=int, metavar="READINGS", help="run one long campaign of patterns instead")
+    arguments = parser.parse_args()
+    long_campaign(arguments.long) if arguments.long else transports()
+
+
+if __name__ == "__main__":
+    main()
