@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -94,7 +94,7 @@ def boundary_lines(
 
 def write_boundary_table(phase_map: PhaseMap, lines: Sequence[BoundaryLine], stream: TextIO) -> None:
     """Write CSV with a row for each vertex: the number of its line, the phases on the two sides, and the axes."""
-    rows = (
+    rows: Iterable[list[Any]] = (
         [number, *line.phases, *(float(f"{value:.8g}") for value in point)]
         for number, line in enumerate(lines, 1)
         for point in line.points

@@ -1,5 +1,6 @@
 """`phasescout ui`: the live page."""
 
+import os
 import webbrowser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,8 @@ def ui(
     open_browser: Annotated[bool, typer.Option("--open", help="Open the page in the default browser.")] = False,
 ) -> None:
     """Watch and steer a campaign from a web page."""
+    # Threads that spin for the page's small matrices would take cores from an agent on this machine.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     from phasescout.console.page.server import PageServer
 
     server = PageServer(_folder_of(campaign), port)

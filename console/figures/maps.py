@@ -102,8 +102,8 @@ def draw_scene(
             heading = TITLES[panel] if len(panels) > 1 and (alone or column == 0) else ""
             sheet.entitle(drawing.axes, heading, section.caption)
     if keys:
-        place = {"loc": "lower center", "ncols": sheet.legend_columns, "columnspacing": 1.2, "handletextpad": 0.2}
-        figure.legend(keys.values(), map(literal, keys), frameon=False, fontsize=FONT, **place)
+        spacing: dict[str, Any] = {"ncols": sheet.legend_columns, "columnspacing": 1.2, "handletextpad": 0.2}
+        figure.legend(keys.values(), map(literal, keys), loc="lower center", frameon=False, fontsize=FONT, **spacing)
     return figure
 
 
@@ -163,8 +163,8 @@ class _Sheet:
     def entitle(self, axes: Axes, heading: str, caption: Sequence[str]) -> None:
         lines = _caption_lines(caption)
         axes.set_title("\n".join(map(literal, lines)), size=FONT, y=1, pad=5)
-        place = {"xycoords": "axes fraction", "xytext": (0, 7 + 12.2 * len(lines)), "textcoords": "offset points"}
-        axes.annotate(heading, (0.5, 1), ha="center", size=FONT + 1.5, weight="bold", **place)
+        above = (0, 7 + 12.2 * len(lines))
+        axes.annotate(heading, (0.5, 1), above, "axes fraction", "offset points", ha="center", size=11, weight="bold")
 
     def _axes(self, figure: Figure, row: int, left: float, width: float, inset: float) -> Axes:
         bottom = self.height - (row + 1) * (self.above + self.panel_height + self.below) + self.below + inset
@@ -189,7 +189,7 @@ def _legend_keys(scene: Scene) -> dict[str, Artist]:
         scene.key(phase): Line2D([], [], **reading_style(style, 8)) for phase, style in scene.styles.items()
     }
     if len(scene.next_points):
-        keys["next point"] = Line2D([], [], **NEXT | {"ms": 12})
+        keys["next point"] = Line2D([], [], **NEXT)
     if "" in scene.labels:
         keys["reading not used"] = Line2D([], [], **UNUSED)
     if scene.avoided:

@@ -42,13 +42,14 @@ class PanelDrawing:
             self._fill(shapes.covered(self.section), color=colours.BLANK)
         for field in diagram.fields:
             self._fill(field.rings, color=self.scene.styles[field.phase].tint, linewidth=0.6)
-            self._tag(field)
         self._lines([self.section.paper(each.line) for each in diagram.boundaries], linewidths=0.8)
         self.axes.plot(*self.section.samples.T, ".", ms=1.6, color=colours.INK, alpha=0.4, mew=0)
         labels = np.array(self.scene.labels, object)
         for phase, style in self.scene.styles.items():
             self._mark(self.scene.points[self._shown & (labels == phase)], **reading_style(style, self._marker))
         self._mark(self.scene.points[self._shown & (labels == "")], ms=self._marker, **UNUSED)
+        for field in diagram.fields:
+            self._tag(field)
         self._finish()
 
     def quantity(self, shading: Shading, diagram: shapes.Diagram) -> None:
@@ -56,7 +57,7 @@ class PanelDrawing:
         for rings, colour in zip(bands, shading.colours, strict=True):
             self._fill(rings, color=colour, linewidth=0.3)
         self._lines([self.section.paper(each.line) for each in diagram.boundaries], linewidths=0.5, alpha=0.55)
-        dots = {"marker": "o", "mfc": colours.INK, "mec": "white", "mew": self._marker / 20, "ls": ""}
+        dots: dict[str, Any] = {"marker": "o", "mfc": colours.INK, "mec": "white", "mew": self._marker / 20, "ls": ""}
         self._mark(self.scene.points[self._shown], ms=0.5 * self._marker, **dots)
         self._finish()
 
@@ -73,7 +74,7 @@ class PanelDrawing:
 
     def _finish(self) -> None:
         self._fill(shapes.within(self.section, self.scene.avoided), **AVOIDED)
-        self._mark(self.scene.next_points[self.section.shows(self.scene.next_points)], zorder=6, **NEXT)
+        self._mark(self.scene.next_points[self.section.shows(self.scene.next_points)], **NEXT)
         if self.section.triangle:
             self._triangle(self.section.triangle)
             return
@@ -111,7 +112,7 @@ class PanelDrawing:
         if text:
             halo = [withStroke(linewidth=2.2, foreground="white", alpha=0.85)]
             x, y = self.section.paper(field.middle)
-            self.axes.text(x, y, literal(text), size=size, ha="center", va="center", path_effects=halo, zorder=5)
+            self.axes.text(x, y, literal(text), size=size, ha="center", va="center", path_effects=halo, zorder=4)
 
     def _fill(self, rings: Sequence[Array], **style: Any) -> None:
         if rings:
@@ -122,6 +123,6 @@ class PanelDrawing:
     def _lines(self, lines: Sequence[Array], **style: Any) -> None:
         self.axes.add_collection(LineCollection(lines, colors=colours.INK, capstyle="round", **style), autolim=False)
 
-    def _mark(self, points: Array, zorder: int = 4, **style: Any) -> None:
+    def _mark(self, points: Array, **style: Any) -> None:
         if len(points):
-            self.axes.plot(*self.section.place(points).T, clip_on=False, zorder=zorder, **style)
+            self.axes.plot(*self.section.place(points).T, clip_on=False, zorder=4, **style)

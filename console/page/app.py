@@ -14,7 +14,9 @@ from phasescout.console.geometry.frame import Plane
 from phasescout.console.geometry.section import Section
 from phasescout.console.page import details, flat, forms, layout
 from phasescout.console.page.layout import field_id
-from phasescout.console.page.parts import WAIT_SECONDS, Choices, catch_up, fill_point
+from phasescout.console.page.map_parts import fill_point
+from phasescout.console.page.parts import WAIT_SECONDS, catch_up
+from phasescout.console.page.tab import Choices
 from phasescout.console.page.watcher import Watcher, section_of
 
 # These reach the page as a message. Anything else is a bug, and gets its traceback in the terminal.
@@ -76,7 +78,7 @@ def _keep_fresh(app: Dash, watcher: Watcher) -> None:
             set_props("seen", {"data": now})
         return tick + 1, time.time()
 
-    app.clientside_callback(
+    app.clientside_callback(  # type: ignore[no-untyped-call]
         f"""(_, heard, tick) => {{
             const silent = heard > 0 && Date.now() - heard > {1000 * SILENCE_SECONDS};
             if (silent) dash_clientside.set_props("tick", {{max_intervals: tick + 1}});
@@ -101,19 +103,17 @@ def _take_clicks(app: Dash, watcher: Watcher) -> None:
     def choose(*arguments: Any) -> None:
         clicked = ctx.triggered[0]["value"]["points"][0]
         with watcher.latest():
-            section, about = shown(arguments[-1]), ""
-            if number := forms.chosen_number(clicked.get("customdata"), watcher.state):
+            section, state = shown(arguments[-1]), watcher.state
+            if number := forms.chosen_number(clicked.get("customdata"), state):
                 set_props(field_id("reading"), {"value": number})
-                point: Mapping[str, Any] = list(watcher.state.readings.values())[number - 1].point
+                # By hand, a look at an old reading must not change where the next one is entered.
+                if not wording.by_hand(state):
+                    fill_point(section.frame, list(state.readings.values())[number - 1].point, f"From reading {number}")
             elif ctx.triggered_id != "solid" and watcher.phase_map is not None:
                 row = flat.nearest_point(section, clicked["x"], clicked["y"])
-                point = dict(zip(section.frame.names, row.tolist(), strict=True))
                 chances = list(details.chances_at(watcher.phase_map, section.frame, row).items())[:3]
-                about = "Where you clicked: " + ", ".join(f"{phase} {chance:.0%}" for phase, chance in chances)
-            else:
-                return
-            fill_point(section.frame, point)
-            set_props("at-point", {"children": about})
+                words = ["Where you clicked", *(f"{phase} {chance:.0%}" for phase, chance in chances)]
+                fill_point(section.frame, dict(zip(section.frame.names, row.tolist(), strict=True)), " · ".join(words))
 
     @app.callback(Input("phases", "selectedData"), State("seen", "data"), prevent_initial_call=True)
     def outline(selection: Mapping[str, Any] | None, seen: Mapping[str, Any]) -> None:
@@ -134,7 +134,7 @@ def _take_clicks(app: Dash, watcher: Watcher) -> None:
 
 
 def _take_actions(app: Dash, watcher: Watcher) -> None:
-    app.clientside_callback(
+    app.clientside_callback(  # type: ignore[no-untyped-call]
         "() => true", Output("confirm-stop", "displayed"), Input("ask-stop", "n_clicks"), prevent_initial_call=True
     )
 
@@ -160,9 +160,9 @@ def _act(watcher: Watcher, button: str, fields: forms.Fields) -> str:
         return watcher.start(forms.settings_of(fields, watcher.folder.path))
     with watcher.latest():
         action = forms.action_of(button, fields, watcher.frame.names if watcher.frame else [], watcher.state)
+        asked = wording.action_text(watcher.state, action)
     confirmation = watcher.steer(action)
     if button == "enter":
         # The next reading must not inherit this one's phase by a slip of the hand.
         set_props(field_id("phase"), {"value": ""})
-        set_props("at-point", {"children": ""})
-    return confirmation
+    return f"{asked}. {confirmation}"

@@ -37,12 +37,11 @@ def chances_at(phase_map: PhaseMap, frame: Frame, point: Array) -> dict[str, flo
     return dict(sorted(chances, key=lambda pair: -pair[1]))
 
 
-def verdict(watcher: Watcher, number: int) -> list[Component]:
+def verdict(watcher: Watcher, reading: Reading) -> list[Component]:
     """What the reading was taken for, beside what the map now makes of its point."""
     state, phase_map, frame = watcher.state, watcher.phase_map, watcher.frame
-    reading = list(state.readings.values())[number - 1]
     phase = f"{likeliest(reading.phase)}: " if reading.phase else ""
-    parts = [
+    parts: list[Component] = [
         html.P([html.B(phase), wording.status_text(state, reading)]),
         html.P(wording.point_text(reading.point)),
         html.P(wording.time_text(reading.time), className="hint"),
@@ -61,12 +60,14 @@ def raw_data(journal: Journal, reading: Reading) -> list[Component]:
     """The reduced pattern where there is one, or else the event's arrays; and then every value."""
     document = raw.find_document(journal, reading.document) if reading.document else None
     data: dict[str, Any] = {**(document[1].get("data", {}) if document else {}), **reading.values}
-    arrays = {name: array for name, value in data.items() if (array := _drawable(value)) is not None}
+    arrays = {name: array for name, value in data.items() if (array := _long_array(value)) is not None}
     if pattern := raw.find_pattern(journal, reading.id):
         plots = [_curve("Intensity", pattern.intensity, pattern.axis)]
     else:
         plots = [(_curve if array.ndim == 1 else _image)(name, array) for name, array in arrays.items()]
-    graphs = [dcc.Graph(figure=each, config={"displayModeBar": False}, className="raw") for each in plots[:MOST_ARRAYS]]
+    graphs = [
+        dcc.Graph(figure=each, config={"displayModeBar": False}, style={"height": 210}) for each in plots[:MOST_ARRAYS]
+    ]
     values = [[name, wording.value_text(value)] for name, value in data.items() if name not in arrays]
     return [*graphs, *([table(values[:MOST_VALUES], ("Key", "Value"))] if values else [])]
 
@@ -79,21 +80,26 @@ def _as_read(reading: Reading, phases: Sequence[str]) -> dict[str, float]:
     return {name: epsilon / len(others) for name in others} | {reading.phase: 1 - epsilon}
 
 
-def _drawable(value: Any) -> Array | None:
+def _long_array(value: Any) -> Array | None:
     try:
         array = np.asarray(value, float).squeeze()
     except (TypeError, ValueError):
         return None
-    return array if array.ndim in (1, 2) and array.size >= SHORTEST_CURVE else None
+    return array if array.size >= SHORTEST_CURVE else None
 
 
 def _curve(name: str, values: Array, positions: Array | None = None) -> Plot:
     x = np.arange(len(values)) if positions is None else positions
     trace = {"x": x.tolist(), "y": values.tolist(), "line": {"color": colours.INK, "width": 1}, "hoverinfo": "x+y"}
-    return plot([trace], xaxis=axis(""), yaxis=axis(name), height=190, margin={"l": 10, "r": 6, "t": 8, "b": 24})
+    return plot([trace], xaxis=axis(""), yaxis=axis(name), margin={"l": 10, "r": 6, "t": 8, "b": 24})
 
 
 def _image(name: str, values: Array) -> Plot:
+    """The two longest dimensions of an array, at the last place along the others."""
+    kept = np.argsort(values.shape)[-2:]
+    index = [":" if dimension in kept else size - 1 for dimension, size in enumerate(values.shape)]
+    name = name if values.ndim == 2 else f"{name}[{', '.join(map(str, index))}]"
+    values = values[tuple(slice(None) if place == ":" else -1 for place in index)]
     step = max(values.shape) // IMAGE_PIXELS + 1
     trace = {"type": "heatmap", "z": values[::step, ::step].tolist(), "dx": step, "dy": step, "colorscale": "Viridis"}
-    return plot([trace], xaxis=axis(name), yaxis=axis(""), height=260, margin={"l": 10, "r": 6, "t": 8, "b": 24})
+    return plot([trace], xaxis=axis(name), yaxis=axis(""), margin={"l": 10, "r": 6, "t": 8, "b": 24})
