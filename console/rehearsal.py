@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phasescout.campaign.pattern_files import read_frame, read_references
 from phasescout.campaign.settings.campaign import Settings
@@ -55,10 +56,7 @@ def made_up_sample(settings: Settings, simulation: SimulationSettings, space: Sp
             phase: given[counted[0]] if counted else made_up_pattern(np.arange(float(BINS)), rng)
             for phase, given in values.items()
         }
-        shape = _frame_shape(reduction, simulation)
-        dark = {} if reduction.dark is None else {reduction.dark: np.zeros(shape)}
-        values = {phase: {reduction.frame: rings(pattern, shape), **dark} for phase, pattern in patterns.items()}
-        counted = [reduction.frame]
+        values, counted = _frames(patterns, reduction, simulation.frame_shape), [reduction.frame]
     if (monitor := classifier.monitor) is not None:
         values = {phase: {**given, monitor.key: max(2 * monitor.minimum, 1.0)} for phase, given in values.items()}
     # A rule may test an axis, whose value comes from its motor.
@@ -124,6 +122,14 @@ def _references(classifier: ReferencesSettings) -> ByPhase:
     return values
 
 
-def _frame_shape(reduction: Reduction, simulation: SimulationSettings) -> tuple[int, ...]:
+def _frames(patterns: dict[str, NDArray[np.float64]], reduction: Reduction, shape: tuple[int, int]) -> ByPhase:
+    """Show each phase's pattern as rings, above the dark level and short of saturation."""
     file = reduction.dark_file or reduction.mask_file
-    return simulation.frame_shape if file is None else read_frame(file).shape
+    given = np.zeros(shape) if file is None else read_frame(file)
+    dark = np.nan_to_num(given).clip(min=0) if reduction.dark_file else np.zeros(given.shape)
+    room = math.inf if reduction.saturation is None else max(reduction.saturation - np.median(dark), 0) / 2
+    beside = {} if reduction.dark is None else {reduction.dark: dark}
+    return {
+        phase: {reduction.frame: dark + min(1, room / pattern.max()) * rings(pattern, dark.shape), **beside}
+        for phase, pattern in patterns.items()
+    }

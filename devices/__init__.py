@@ -1,19 +1,6 @@
 """Simulated ophyd devices, and the samples that they measure."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from phasescout.devices.detector import SimulationDetector
-    from phasescout.devices.motor import SimMotor
-
-__all__ = ["SimMotor", "SimulationDetector"]
-
-_MODULES = {"SimMotor": "motor", "SimulationDetector": "detector"}
-
-
-def __getattr__(name: str) -> Any:
-    # Every worker process imports this package for its sample, and is spared the second that ophyd takes to load.
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+# Lazily: every worker process imports this package for its sample, and has no use for ophyd.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -40,6 +40,9 @@ class LocalWorkers(Executor):
         self._lifeline, self._lifeline_holder = self._context.Pipe(duplex=False)
         self._minders = ThreadPoolExecutor(count, thread_name_prefix="worker")
         self._pools: dict[int, ProcessPoolExecutor] = {}  # by the thread that minds each
+        # They start now, while the rest of the campaign loads, and not when the first points are waiting.
+        for _ in range(count):
+            self.submit(os.getpid)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         return self._minders.submit(self._run, partial(fn, *args, **kwargs))

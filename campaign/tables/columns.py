@@ -20,6 +20,7 @@ from phasescout.campaign.tables.writing import unguarded
 _NOTHING = re.compile(r"|[-\u2013\u2014?]+|NA|(?i:#?n/a|nan|null|tbd)")  # but "Na" is sodium
 _DATE_OR_TIME = re.compile(r"\d+([-/.])\w+\1\d+|\d+:\d\d")
 _PROSE = re.compile(r"[^\W\d]{2} [^\W\d]{3}")
+_FOOTER = re.compile(r"((grand )?totals?|sum|mean|average|median):?|```", re.IGNORECASE)
 _PHASE_HEADINGS = (
     re.compile(r"phases?( ?(name|label|id|no|number|index))?"),
     re.compile(r"(\w+ )?(phases?|labels?)|class|structure|region"),
@@ -149,11 +150,13 @@ def listed(columns: Sequence[Column], last: str = "and") -> str:
 
 
 def split_columns(sheet: Sheet) -> list[Column]:
-    """Return the columns that have a heading or a value, below any title, header and row of units."""
+    """Return the columns that have a heading or a value, less any title, header, row of units and row of totals."""
     header_row = _header_row(dict(islice(sheet.rows.items(), GLANCE)))
     header = sheet.rows[header_row]
     body = {number: row for number, row in sheet.rows.items() if number > header_row and row != header}
     units = body.pop(min(body)) if body and _is_row_of_units(header, body[min(body)]) else []
+    while body and _FOOTER.fullmatch(plain(next(cell for cell in body[next(reversed(body))] if cell != ""))):
+        body.popitem()
     if sheet.separator:
         for number, row in body.items():
             if len(row) > len(header) and any(row[len(header) :]):
@@ -191,6 +194,7 @@ def _is_row_of_units(header: list[Cell], row: list[Cell]) -> bool:
         (_starts_as_number(cell) and not str(cell).startswith("1/"))
         or (phase_likeness(plain(heading)) and not says_nothing(cell) and not str(cell).startswith(("(", "[")))
         for heading, cell in zip(header, row, strict=False)
+        if cell != heading
     )
 
 

@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import re
 import warnings
 import zipfile
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -100,14 +102,15 @@ def _workbook(content: bytes, wanted: str | None) -> Sheet:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        # openpyxl warns of styles and extensions that it would not keep.
+        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings(action="ignore"):
             _limit(sum(member.file_size for member in archive.infolist()), MAX_BYTES, "bytes once unpacked")
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it would not keep
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             for page in book.worksheets:
                 page.reset_dimensions()  # some programs record too small a size
             glances = {page.title: _page(page.iter_rows(max_row=GLANCE, values_only=True)) for page in book.worksheets}
-            return _page(book[_chosen(glances, wanted)].values)
+            page = book[_chosen(glances, wanted)]
+            return _with_merged_cells(_page(page.values), archive.read(page._worksheet_path))
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
@@ -116,6 +119,21 @@ def _workbook(content: bytes, wanted: str | None) -> Sheet:
 
 def _page(rows: Iterable[Sequence[object]]) -> Sheet:
     return Sheet(_filled([_cell(value) for value in row[: 2 * MAX_COLUMNS]] for row in rows))
+
+
+def _with_merged_cells(sheet: Sheet, xml: bytes) -> Sheet:
+    """Repeat a value down the rows that its cell is merged over. openpyxl's streaming reader does not list those."""
+    from openpyxl.utils import range_boundaries
+
+    numbers = list(sheet.rows)
+    for cells in re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml):
+        column, first, _, last = range_boundaries(cells.decode())
+        if value := sheet.rows.get(first, [])[column - 1 : column]:
+            for number in numbers[bisect(numbers, first) : bisect(numbers, last)]:
+                row = sheet.rows[number]
+                row += [""] * (column - len(row))
+                row[column - 1 : column] = value
+    return sheet
 
 
 def _cell(value: object) -> Cell:

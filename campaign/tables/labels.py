@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.readings import MAX_PHASES
@@ -26,25 +26,32 @@ _STATES: dict[str, RowState] = {
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 
 
-def read_labels(phase: Column, status: list[Column], *, exported: bool) -> tuple[list[str], list[RowState]]:
-    """Return each row's phase, or "", and its state, which a `status` column overrules.
+class Labels(NamedTuple):
+    """Each row's phase, or "", and its state; and a note on each spelling that was taken for another."""
 
-    The phases of an export are taken to the letter.
-    """
-    read = {cell: _as_exported(cell) if exported else _as_typed(phase, cell) for cell in dict.fromkeys(phase.cells)}
+    phases: list[str]
+    states: list[RowState]
+    notes: list[str]
+
+
+def read_labels(phase: Column, status: list[Column], exported: list[bool], *, exact: bool) -> Labels:
+    """Read the phases: to the letter in the rows that a program `exported`, and otherwise as a person meant them."""
+    cells = list(zip(phase.cells, exported, strict=True))
+    read = {(cell, ours): _as_exported(cell) if ours else _as_typed(phase, cell) for cell, ours in dict.fromkeys(cells)}
     if len({_essence(label) for label, _ in read.values() if label}) > MAX_PHASES:
-        raise InputError(
-            f"{phase} names more than {MAX_PHASES} phases, the limit. Choose the right column with --phase."
-        )
-    labels, states = [read[cell][0] for cell in phase.cells], [read[cell][1] for cell in phase.cells]
+        raise InputError(f"{phase} names more than {MAX_PHASES} phases, the limit. Choose another with --phase.")
+    labels, states = [read[cell][0] for cell in cells], [read[cell][1] for cell in cells]
     for column in status:
         given = {cell: _STATES.get(words(plain(cell))) for cell in set(column.cells)}
         states = [given[cell] or state for cell, state in zip(column.cells, states, strict=True)]
-    return labels, states
+    fixed = {label for (_, ours), (label, _) in read.items() if ours}
+    spellings = {} if exact else _usual_spellings(labels, fixed)
+    notes = [f'"{rare}" is read as "{usual}"; --exact-phases keeps them apart.' for rare, usual in spellings.items()]
+    return Labels([spellings.get(label, label) for label in labels], states, notes)
 
 
 def _as_exported(cell: Cell) -> tuple[str, RowState]:
-    label = unguarded(cell) if isinstance(cell, str) else plain(cell)
+    label = unicodedata.normalize("NFC", unguarded(cell)) if isinstance(cell, str) else plain(cell)
     return label, "measured" if label else "candidate"
 
 
@@ -59,11 +66,12 @@ def _as_typed(column: Column, cell: Cell) -> tuple[str, RowState]:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), "measured"
 
 
-def commonest_spellings(labels: list[str]) -> dict[str, str]:
-    """Map each rarer spelling of a phase to its commonest, as "fcc" to "FCC" and "B + A" to "A+B"."""
-    commonest: dict[tuple[str, ...], str] = {}
-    spellings = {label: commonest.setdefault(_essence(label), label) for label, _ in Counter(labels).most_common()}
-    return {label: usual for label, usual in spellings.items() if label != usual}
+def _usual_spellings(labels: list[str], fixed: set[str]) -> dict[str, str]:
+    """Map each other spelling of a phase to a `fixed` one or else the commonest, as "b + a" to "A+B"."""
+    usual: dict[tuple[str, ...], str] = {}
+    ranked = sorted((label for label, _ in Counter(labels).most_common()), key=lambda label: label not in fixed)
+    spellings = {label: usual.setdefault(_essence(label), label) for label in ranked}
+    return {label: spelling for label, spelling in spellings.items() if label != spelling and label not in fixed}
 
 
 def _essence(label: str) -> tuple[str, ...]:

@@ -33,7 +33,7 @@ def headed(columns: Sequence[Column], *names: str) -> list[Column]:
 
 def vector_columns(columns: Sequence[Column]) -> dict[str, Column]:
     """Return the columns headed "p(NAME)", by the name of their phase."""
-    return {each.heading[2:-1]: each for each in columns if re.fullmatch(r"p\(.+\)", each.heading)}
+    return {each.heading[2:-1]: each for each in columns if re.fullmatch(r"[pP]\(.+\)", each.heading)}
 
 
 def is_export(columns: Sequence[Column], phase: Column) -> bool:
@@ -42,7 +42,7 @@ def is_export(columns: Sequence[Column], phase: Column) -> bool:
     ours = len(headed(after, "status", "id", "epsilon")) == 3 or (
         headed(after, "uncertainty") and vector_columns(after)
     )
-    return bool(ours) and phase.heading == "phase" and phase is not columns[0]
+    return bool(ours) and words(phase.heading) == "phase" and phase is not columns[0]
 
 
 def headed_as_phase(columns: Sequence[Column]) -> list[Column]:

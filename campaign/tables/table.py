@@ -13,7 +13,7 @@ from phasescout.campaign.errors import InputError
 from phasescout.campaign.tables import roles
 from phasescout.campaign.tables.columns import Column, decimal_mark, find, listed, split_columns, words
 from phasescout.campaign.tables.files import read_sheet
-from phasescout.campaign.tables.labels import RowState, commonest_spellings, read_labels
+from phasescout.campaign.tables.labels import Labels, RowState, read_labels
 from phasescout.campaign.tables.options import TableOptions
 
 Array = NDArray[np.float64]
@@ -79,9 +79,8 @@ def _typed(columns: list[Column], phase: Column, options: TableOptions, separato
     named = roles.named_axes(columns, options.axes, phase)
     others = [each for each in columns if each not in named]
     status, quality = roles.headed(others, "status"), roles.headed(others, "epsilon", "probability")
-    labels, states = read_labels(phase, status, exported=False)
-    spellings = {} if options.exact_phases else commonest_spellings(labels)
-    blank = np.isin(states, ["candidate"])
+    labels = read_labels(phase, status, [False] * len(phase.cells), exact=options.exact_phases)
+    blank = np.isin(labels.states, ["candidate"])
     axes = named or roles.possible_axes(columns, phase, blank)
     numbers = _numbers([*axes, *quality], options, separator)
     _require_complete(axes, numbers)
@@ -95,11 +94,9 @@ def _typed(columns: list[Column], phase: Column, options: TableOptions, separato
                 f"Rename it if it is an axis, or pass --ignore {each.number}."
             )
 
-    notes = [f'"{rare}" is read as "{usual}"; --exact-phases keeps them apart.' for rare, usual in spellings.items()]
     if unused := [each for each in columns if each not in (*axes, phase, *status, *quality)]:
-        notes.append(f"Not used: {listed(unused)}.")
-    labels = [spellings.get(label, label) for label in labels]
-    return replace(_table(axes, numbers, labels, states, quality), notes=tuple(notes))
+        labels.notes.append(f"Not used: {listed(unused)}.")
+    return _table(axes, numbers, labels, quality)
 
 
 def _exported(columns: list[Column], phase: Column, options: TableOptions, separator: str) -> Table:
@@ -107,24 +104,25 @@ def _exported(columns: list[Column], phase: Column, options: TableOptions, separ
     before, after = columns[: columns.index(phase)], columns[columns.index(phase) + 1 :]
     axes, vector = roles.named_axes(before, options.axes, phase) or before, roles.vector_columns(after)
     quality = roles.headed(after, "epsilon") + ([] if vector else roles.headed(after, "probability"))
-    labels, states = read_labels(phase, roles.headed(after, "status"), exported=True)
+    # A row with no id was added by hand.
+    ours = next((each.filled.tolist() for each in roles.headed(after, "id")), [True] * len(phase.cells))
+    labels = read_labels(phase, roles.headed(after, "status"), ours, exact=options.exact_phases)
     numbers = _numbers([*axes, *quality, *vector.values()], options, separator)
     _require_complete(axes, numbers)
     probabilities = {name: numbers[column] for name, column in vector.items()}
-    return replace(_table(axes, numbers, labels, states, quality), probabilities=probabilities)
+    return replace(_table(axes, numbers, labels, quality), probabilities=probabilities)
 
 
-def _table(
-    axes: list[Column], numbers: dict[Column, Array], labels: list[str], states: list[RowState], quality: list[Column]
-) -> Table:
+def _table(axes: list[Column], numbers: dict[Column, Array], labels: Labels, quality: list[Column]) -> Table:
     return Table(
         names=tuple(each.heading or f"column {each.number}" for each in axes),
         units=tuple(each.cell_unit or each.unit for each in axes),
         points=np.column_stack([numbers[each] for each in axes]),
-        phases=np.array(labels, object),
-        states=np.array(states, str),
-        epsilons=_epsilons({each: numbers[each] for each in quality}, len(labels)),
+        phases=np.array(labels.phases, object),
+        states=np.array(labels.states, str),
+        epsilons=_epsilons({each: numbers[each] for each in quality}, len(labels.phases)),
         rows=np.array(axes[0].rows, int),
+        notes=tuple(labels.notes),
     )
 
 

@@ -34,13 +34,15 @@ def with_column(heading, *cells, first=False):
     return "".join(f"{cell},{line}\n" if first else f"{line},{cell}\n" for line, cell in lines)
 
 
-def workbook(**sheets):
+def workbook(*merged, **sheets):
     book, file = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(file)
     return file.getvalue()
 
@@ -73,12 +75,16 @@ AS_SAVED = {
     "phase under another name": CLEAN.replace("phase", "Gefüge"),
     "notes": with_column("who", "Ann", '"2nd try, cracked"', "", "Bo"),
     "a note that starts with a digit": with_column("who", "", "", "", "2nd try"),
+    "row of totals": with_column("sample", *"abcd", first=True) + "Total,2,3130.5,\n",
     "dates": with_column("when", "2027-01-02", "2027-01-02", "02.01.2027", "14:30"),
     "result of measured rows": with_column("R_ohm", "1.5", "2.5", "9", ""),
     "serial numbers": with_column("Sample No.", "17", "18", "21", "22", first=True),
     "index of pandas": with_column("", "0", "1", "2", "3", first=True),
     "workbook": workbook(Sheet=ROWS),
     "workbook with notes and margins": workbook(Notes=[["Run", 3]], Data=[[], *([None, *row] for row in ROWS)]),
+    "workbook with merged cells": workbook(
+        "A1:C1", "C2:C3", "C4:C5", "A5:A6", Sheet=[["Al-Zn"], ROWS[0], ["", "K"], *ROWS[1:]]
+    ),
     "workbook of text": workbook(Sheet=list(csv.reader(GERMAN.splitlines(), delimiter=";"))),
 }
 
@@ -245,3 +251,8 @@ def test_an_export_gives_back_its_vectors_unless_the_label_was_corrected(read):
         {"x": 1, "phase": "B"},
         {"x": 2, "phase": "B", "epsilon": 0.1},
     ]
+
+
+def test_a_row_added_to_an_export_by_hand_is_read_as_typed(read):
+    table = read("x,phase,epsilon,status,id\n0,FCC,,ok,s1\n1,fcc,,,\n2,fcc,,,\n3,?,,,\n")
+    assert table.phases.tolist() == ["FCC", "FCC", "FCC", ""]

@@ -115,7 +115,12 @@ def test_the_skyrmion_demo_agrees_with_the_papers_table(data):
             {
                 "classifier": {
                     "kind": "discover",
-                    "reduction": {"function": f"{__name__}:integrate", "frame": "image", "dark": "dark"},
+                    "reduction": {
+                        "function": f"{__name__}:integrate",
+                        "frame": "image",
+                        "dark": "dark",
+                        "saturation": 1023,
+                    },
                 }
             },
             {"phase-1", "phase-2", "phase-3"},

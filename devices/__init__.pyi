@@ -1,0 +1,2 @@
+from .detector import SimulationDetector as SimulationDetector
+from .motor import SimMotor as SimMotor
