@@ -3,70 +3,83 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from phasescout.agents.classifiers import matching
 from phasescout.agents.classifiers.data import Array
 from phasescout.agents.classifiers.fingerprint import Vectors
-from phasescout.agents.classifiers.matching import Indices, Mixtures
-from phasescout.agents.classifiers.verdicts import likelihoods
+from phasescout.agents.classifiers.matching import Indices, phase_distances
+from phasescout.agents.classifiers.mixtures import fit
+from phasescout.agents.classifiers.verdicts import beyond, likelihoods
 
 _HYSTERESIS = 0.1
-_OUTER = 0.6
-_MIX_DIST = 0.5
+_REFINEMENTS = 4
+# The distance that a mixture may leave unexplained, as a share of that between distinct phases.
+_MIXTURE_MISFIT = 0.8
 
 
 class Clusters(NamedTuple):
-    """Each pattern's probability (M, K) for each of K phases, were it pure, and its best fit as a mixture of them."""
+    """For each pattern: its probability (M, K) for each of K phases, were it pure; and the chance (M,) that it is a
+    mixture of the phases `major` and `minor` instead."""
 
-    probabilities: Array
-    mixtures: Mixtures
+    pure: Array
+    mixed: Array
+    major: Indices
+    minor: Indices
 
 
 def cluster(vectors: Vectors, distances: Array, reach: int, distinct: float, before: Indices) -> Clusters:
-    """Group by average linkage up to the distance `distinct`, and dissolve the groups that are mixtures of others.
+    """Group the patterns, dissolve the groups that are mixtures of others, and refine the rest as k-means does.
 
-    `before` (M,) numbers the phases that the patterns had, with -1 for none.
+    `distances` is (M, M). `before` (M,) numbers the phases that the patterns had, with -1 for none.
     """
     groups = _link(distances, distinct, before)
     purest = np.array([_purest(distances, groups == group) for group in range(groups.max() + 1)])
-    kept = _unmixed(vectors[purest], reach, distinct)
-    mixtures = matching.mixtures(vectors, vectors[purest[kept]], np.arange(len(kept)), reach)
-    mixtures = mixtures._replace(probability=mixtures.probability * (1 - matching.beyond(mixtures.distance, _MIX_DIST * distinct)))
+    kept = _unmixed(vectors[purest], reach, _MIXTURE_MISFIT * distinct)
+    prototypes, phases = purest[kept], np.arange(len(kept))
+    found = fit(vectors, vectors[prototypes], phases, reach)
+    mixed = found.mixed * (1 - beyond(found.pair_distance, _MIXTURE_MISFIT * distinct))
 
-    members = (groups[:, None] == kept) & (mixtures.probability < 0.5)[:, None]
-    members[purest[kept], np.arange(len(kept))] = True
-    to_phases = matching.phase_distances(distances, distances, members / members.sum(axis=0))
-    return Clusters(likelihoods(to_phases, to_phases), mixtures)
+    members = groups[:, None] == kept
+    for _ in range(_REFINEMENTS):
+        members[mixed > 0.5] = False
+        members[prototypes] = np.eye(len(kept), dtype=bool)
+        to_phases = phase_distances(distances, distances, members / members.sum(axis=0))
+        members = to_phases.argmin(axis=1)[:, None] == phases
+    return Clusters(likelihoods(to_phases, to_phases), mixed, found.major, found.minor)
 
 
 def _link(distances: Array, distinct: float, before: Indices) -> Indices:
+    """Average linkage, up to `distinct` beyond the scatter that noise puts between nearest neighbours."""
     if len(distances) == 1:
         return np.zeros(1, np.intp)
+    nearest = np.partition(distances, 1, axis=1)[:, 1]
+    scatter = nearest[nearest < distinct].mean() if (nearest < distinct).any() else 0.0
     # What was together or apart is inclined to stay so, or a borderline phase would come and go with each reading.
     inclination = np.where(before[:, None] == before, 1 - _HYSTERESIS, 1 + _HYSTERESIS)
     inclination[before < 0] = inclination[:, before < 0] = 1
     tree = linkage(squareform(distances * inclination, checks=False), "average")
-    groups: Indices = fcluster(tree, distinct, "distance").astype(np.intp) - 1
+    groups: Indices = fcluster(tree, distinct + 1.5 * scatter, "distance").astype(np.intp) - 1
     return groups
 
 
-def _purest(distances: Array, inside: Indices) -> int:
+def _purest(distances: Array, inside: NDArray[np.bool_]) -> int:
     """The most central among those of a group that are least like the other groups, and so hold least of them."""
     members = np.flatnonzero(inside)
     remoteness = distances[members] @ ~inside
-    outer = members[remoteness >= np.quantile(remoteness, _OUTER)]
+    outer = members[remoteness >= np.quantile(remoteness, 0.6)]
     return int(outer[distances[np.ix_(outer, outer)].sum(axis=1).argmin()])
 
 
-def _unmixed(prototypes: Vectors, reach: int, distinct: float) -> Indices:
-    """Those that are no mixture of two others. The best fit goes first, as what is left cannot be fitted with it."""
+def _unmixed(prototypes: Vectors, reach: int, tolerance: float) -> Indices:
+    """Those that are no mixture of two others. They go one at a time, since one that goes explains no other."""
     kept = np.arange(len(prototypes))
     while len(kept) > 2:
-        fits = matching.mixtures(prototypes[kept], prototypes[kept], kept, reach, leave_out_own=True)
-        misfit = np.where(fits.probability > 0.5, fits.distance, np.inf)
-        if misfit.min() > _MIX_DIST * distinct:
+        library = prototypes[kept]
+        found = fit(library, library, kept, reach)
+        misfit = np.where(found.mixed > 0.5, found.pair_distance, np.inf)
+        if misfit.min() > tolerance:
             break
         kept = np.delete(kept, misfit.argmin())
     return kept

@@ -79,7 +79,7 @@ class Discovery:
                 f"the pattern runs from {first:g} to {last:g}, but the earlier ones from {grid.edges[0]:g} to "
                 f'{grid.edges[-1]:g}. Set the classifier\'s "range" to what all of them cover'
             )
-        vector = grid.coarse(grid.fingerprint(pattern))
+        vector = grid.fingerprint(pattern).coarse
         if self._grid is None:
             self._grid, self._exemplars = grid, Exemplars(len(vector), grid.coarse_reach)
         return vector
@@ -92,24 +92,23 @@ class Discovery:
         numbered = np.array([numbers.get(name, -1) for name in before])
         clusters = cluster(exemplars.vectors, exemplars.distances, exemplars.reach, self._settings.distinct, numbered)
         names = self._name(clusters, before)
-        major, minor, mixed, _ = clusters.mixtures
         return [
-            blended(named(names, pure), mixture_name(names[major[place]], names[minor[place]]), float(mixed[place]))
-            for place, pure in enumerate(clusters.probabilities)
+            blended(named(names, pure), mixture_name(names[major], names[minor]), float(mixed))
+            for pure, mixed, major, minor in zip(*clusters, strict=True)
         ]
 
     def _name(self, clusters: Clusters, before: list[str]) -> list[str]:
         """Each name goes to the cluster with most of its readings. In a tie, the older name lives on."""
         votes: Counter[tuple[int, str]] = Counter()
-        for place, number in enumerate(clusters.probabilities.argmax(axis=1).tolist()):
+        for place, number in enumerate(clusters.pure.argmax(axis=1).tolist()):
             if before[place] and "+" not in before[place]:
-                pure = 1 - clusters.mixtures.probability[place]
+                pure = 1 - clusters.mixed[place]
                 votes[number, before[place]] += round(1000 * pure) * len(self._exemplars.groups[place])
         names: dict[int, str] = {}
         for (number, name), _ in votes.most_common():
             if number not in names and name not in names.values():
                 names[number] = name
-        return [names.get(number) or self._new_name() for number in range(clusters.probabilities.shape[1])]
+        return [names.get(number) or self._new_name() for number in range(clusters.pure.shape[1])]
 
     def _new_name(self) -> str:
         names = (f"{self._prefix}-{number}" for number in count(1))

@@ -1,38 +1,41 @@
-"""A pattern as a unit vector that keeps its peaks, and drops its scale, background, noise and sampling.
+"""A pattern as unit vectors that keep its peaks, and drop its scale, background, noise and sampling.
 
-The vector lies on a grid that is even in the logarithm of the axis, where a lattice's expansion is a translation.
+The vectors lie on a grid that is even in the logarithm of the axis, where a lattice's expansion is a translation.
 """
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
-from phasescout.agents.classifiers.data import Array, Unclassifiable
+from phasescout.agents.classifiers.data import Array, Failed, Unclassifiable
+from phasescout.agents.classifiers.patterns import FEWEST_BINS
 from phasescout.agents.classifiers.peaks import Peaks, separate
 from phasescout.campaign.readings import Pattern
 
 Vectors: TypeAlias = NDArray[np.float32]
 
-_STEP = 0.001  # A cell's share of its position,
-_FEWEST_CELLS, _MOST_CELLS = 240, 3000  # as far as these allow.
-_BACKGROUND_WIDTH = 0.12  # A share of the position, likewise.
-_COARSE = 2
-_SHARP_BLUR = 1.0
-_COARSE_BLUR = 3.0
-_HIGHPASS = 0.5
-_DECAY = 4.0
-_LIFT = 1.0
-_WEAKEST = 0.01
-_NOISE_FLOOR = 20.0
+# Widths are shares of the position on the axis, as strains are.
+_CELL_WIDTH = 0.001
+_BACKGROUND_WIDTH = 0.08
+_COARSE_WIDTH = 0.004
+_FEWEST_CELLS, _MOST_CELLS = 240, 3000
+# The chi-squared of all peaks together, below which they are noise.
 _LEAST_SIGNAL = 100.0
 
 
-@dataclass(frozen=True)
+class Fingerprint(NamedTuple):
+    """`sharp` (G,) keeps the shapes of peaks, and tells like phases apart. `coarse` (G / 2,) says which are there."""
+
+    sharp: Vectors
+    coarse: Vectors
+
+
+@dataclass(frozen=True, eq=False)
 class Grid:
-    """G cells between `edges`. One cell further is `step` larger, as a share; `reach` cells are the largest shift."""
+    """G cells between `edges`, each `step` further in the logarithm. A pattern may shift by `reach` of them."""
 
     edges: Array
     weights: Array
@@ -45,65 +48,67 @@ class Grid:
         # Near zero the logarithm would want endless cells, so there the grid turns linear.
         largest, smallest = max(-low, high), max(low, -high, 0)
         knee = max(min(50 * np.diff(axis).min(), largest / 50) - smallest, 1e-9 * largest)
-        ends = np.arcsinh(np.array([low, high]) / knee)
-        span = ends[1] - ends[0]
-        cells = int(np.clip(span / _STEP, _FEWEST_CELLS, _MOST_CELLS)) // _COARSE * _COARSE
-        edges = knee * np.sinh(np.linspace(ends[0], ends[1], cells + 1))
+        start, end = np.arcsinh([low / knee, high / knee])
+        cells = 2 * int(np.clip((end - start) / _CELL_WIDTH, _FEWEST_CELLS, _MOST_CELLS) / 2)
+        step, edges = (end - start) / cells, knee * np.sinh(np.linspace(start, end, cells + 1))
         # A stretch of the axis counts as much as the instrument samples it.
         samples = uniform_filter1d(np.diff(_sample_numbers(edges, axis)), cells // 10, mode="nearest")
-        reach = round(min(max_shift * cells / span, cells / 8) / _COARSE) * _COARSE
-        return cls(edges, np.sqrt(np.maximum(samples, 0)), span / cells, reach)
-
-    @property
-    def window(self) -> int:
-        """The cells over which the background changes."""
-        return int(min(_BACKGROUND_WIDTH / self.step, len(self.weights) / 6))
+        return cls(edges, np.sqrt(np.maximum(samples, 0)), step, reach=2 * round(min(max_shift / step, cells / 8) / 2))
 
     @property
     def coarse_reach(self) -> int:
-        return self.reach // _COARSE
+        return self.reach // 2
 
-    def fingerprint(self, pattern: Pattern) -> Vectors:
-        """(G,). A pattern that has a shape but no peaks, as a melt may, gives the constant vector."""
+    def fingerprint(self, pattern: Pattern) -> Fingerprint:
+        """A pattern that has a shape but no peaks, as a melt may, gives constant vectors."""
+        covered, peaks = self._peaks(pattern)
+        sharp, coarse = np.zeros((2, len(self.weights)))
+        if np.sum((peaks.height / peaks.noise) ** 2 * peaks.samples) > _LEAST_SIGNAL:
+            # Against their envelope, higher orders count though they are decades weaker than the first.
+            envelope = _envelope(peaks, self.step)
+            sharp[covered] = peaks.height / np.sqrt(envelope) * self.weights[covered]
+            coarse[covered] = peaks.height / envelope * self.weights[covered]
+        else:
+            low, high = np.percentile(peaks.background, [2, 98])
+            if high < 2 * abs(low) + np.median(peaks.noise):
+                raise Unclassifiable("the pattern is empty: it is flat, and no peak rises above its noise")
+            sharp[:] = coarse[:] = 1
+
+        # The blur lets peaks move a little against each other, as when a lattice expands more along one axis.
+        coarse = gaussian_filter1d(coarse, np.clip(_COARSE_WIDTH / self.step, 2, 4))[::2]
+        # With its mean left in, one pattern that is crowded with peaks would look like any other.
+        coarse -= 0.9 * uniform_filter1d(coarse, len(coarse) // 3)
+        return Fingerprint(_unit(gaussian_filter1d(sharp, 0.7)), _unit(coarse))
+
+    def _peaks(self, pattern: Pattern) -> tuple[slice, Peaks]:
+        """The cells that a pattern covers, and its peaks in them."""
         first, last = np.searchsorted(pattern.axis, self.edges[[0, -1]])
         inside = slice(max(first - 1, 0), last + 1)
-        edges = _sample_numbers(self.edges, pattern.axis[inside])
-        peaks = separate(pattern.intensity[inside], edges, self.window)
-        if np.sum((peaks.height / peaks.noise) ** 2 * np.diff(edges)) > _LEAST_SIGNAL:
-            return _unit(gaussian_filter1d(self._levelled(peaks, np.diff(edges)) * self.weights, _SHARP_BLUR))
-        low, high = np.percentile(peaks.background, [2, 98])
-        if high < 2 * abs(low) + np.median(peaks.noise):
-            raise Unclassifiable("the pattern is empty: it is flat, and no peak rises above its noise")
-        return _unit(np.ones_like(self.weights))
-
-    def coarse(self, fingerprints: Vectors) -> Vectors:
-        """(..., G) to (..., G / 2), blurred so that peaks may also move a little against each other."""
-        blurred = gaussian_filter1d(fingerprints, _COARSE_BLUR * _blur_share(self.step))[..., ::_COARSE]
-        # Or any two patterns that are crowded with peaks would look alike.
-        crowd = uniform_filter1d(blurred, self.window)
-        return _unit(blurred - _HIGHPASS * crowd)
-
-    def _levelled(self, peaks: Peaks, samples: Array) -> Array:
-        """Each peak as a share of the strongest near it, so that higher orders count though they are decades weaker."""
-        ramp = _DECAY * self.step * np.arange(len(peaks.height))
-        logs = np.log(peaks.height + 1e-30)
-        from_below = np.maximum.accumulate(logs + ramp) - ramp
-        from_above = np.maximum.accumulate((logs - ramp)[::-1])[::-1] + ramp
-        floor = _NOISE_FLOOR * peaks.noise / np.sqrt(np.maximum(5 * samples, 1)) + _WEAKEST * peaks.height.max()
-        levelled: Array = peaks.height / (np.exp(np.maximum(from_below, from_above)) + floor) ** _LIFT
-        return levelled
+        axis, intensity = pattern.axis[inside], pattern.intensity[inside]
+        if len(axis) < FEWEST_BINS:
+            raise Failed(f"the pattern has {len(axis)} bins in the range that is compared, and needs {FEWEST_BINS}")
+        start, stop = np.searchsorted(self.edges, axis[[0, -1]]).clip(0, len(self.weights))
+        window = int(np.clip(_BACKGROUND_WIDTH / self.step, 12, (stop - start) / 6))
+        return slice(start, stop), separate(intensity, _sample_numbers(self.edges[start : stop + 1], axis), window)
 
 
-def _blur_share(step: float) -> float:
-    return max(min(1.0, _STEP / step), 0.5)
+def _envelope(peaks: Peaks, step: float) -> Array:
+    """The least curve over the peaks that falls no faster than Porod's q^-4, plus a floor, lest noise be raised."""
+    ramp = 4 * step * np.arange(len(peaks.height))
+    logs = np.log(peaks.height + 1e-30)
+    from_below = np.maximum.accumulate(logs + ramp) - ramp
+    from_above = np.maximum.accumulate((logs - ramp)[::-1])[::-1] + ramp
+    floor = 40 * peaks.noise / np.sqrt(np.maximum(5 * peaks.samples, 1)) + 0.01 * peaks.height.max()
+    envelope: Array = np.exp(np.maximum(from_below, from_above)) + floor
+    return envelope
 
 
 def _sample_numbers(positions: Array, axis: Array) -> Array:
     return np.interp(positions, axis, np.arange(len(axis), dtype=float))
 
 
-def _unit(vectors: Array | Vectors) -> Vectors:
-    unit: Vectors = (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
-    # Subnormal numbers, as in a peak's far tail, slow a matrix product many times over.
-    unit[np.abs(unit) < 1e-12] = 0
+def _unit(vector: Array) -> Vectors:
+    unit: Vectors = (vector / np.linalg.norm(vector)).astype(np.float32)
+    # Subnormal products, as of two peaks' far tails, slow a matrix product many times over.
+    unit[np.abs(unit) < 1e-9] = 0
     return unit

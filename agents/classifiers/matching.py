@@ -3,7 +3,7 @@
 N patterns are compared with a library of R, all of them unit vectors of G cells. A distance is 1 - cosine.
 """
 
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,83 +13,50 @@ from scipy.ndimage import maximum_filter1d
 from phasescout.agents.classifiers.data import Array
 from phasescout.agents.classifiers.fingerprint import Vectors
 
-Indices = NDArray[np.intp]
-
-_ENOUGH_PEAKS = 3.0
-_SHIFT_COST = 16.0
-_LEAST_DOUBT = 0.02
-_LEAST_GAIN = 0.02
-_GAIN_PER_RESIDUAL = 0.5
-_MOST_ALIKE = 0.8
+Indices: TypeAlias = NDArray[np.intp]
 
 
-class Mixtures(NamedTuple):
-    """For each pattern, the two of the library whose sum fits best, and the distance that is left. All (N,)."""
-
-    major: Indices
-    minor: Indices
-    probability: Array
-    distance: Array
+def shifts(vectors: Vectors, reach: int) -> Vectors:
+    """(N, 2 reach + 1, G), as a view. Place `reach` is the vector itself."""
+    padded = np.zeros((len(vectors), vectors.shape[1] + 2 * reach), np.float32)
+    padded[:, reach : reach + vectors.shape[1]] = vectors
+    return sliding_window_view(padded, vectors.shape[1], axis=1)
 
 
 def cosines(patterns: Vectors, library: Vectors, reach: int) -> Vectors:
-    """(N, R, 2 reach + 1): the cosine at each shift."""
-    shifted = _shifts(patterns, reach)
-    if len(patterns) == 1:
-        return (library @ np.ascontiguousarray(shifted[0]).T)[None]
-    return (shifted.swapaxes(0, 1) @ library.T).transpose(1, 2, 0)
+    """(N, R, 2 reach + 1): the product at each shift of the patterns."""
+    # One matrix product is quickest, and shifting the shorter side gives it the least to copy.
+    if len(patterns) > len(library):
+        return cosines(library, patterns, reach).swapaxes(0, 1)[..., ::-1]
+    shifted = np.ascontiguousarray(shifts(patterns, reach)).reshape(-1, patterns.shape[1])
+    return (shifted @ library.T).reshape(len(patterns), -1, len(library)).swapaxes(1, 2)
 
 
-def peak_counts(fingerprints: Vectors) -> Array:
-    """(N,): the number of equally strong peaks that each fingerprint is worth."""
-    tops = (fingerprints == maximum_filter1d(fingerprints, 7)) & (fingerprints > 0)
-    energies = np.where(tops, fingerprints, 0).astype(float) ** 2
-    counts: Array = energies.sum(axis=-1) ** 2 / (energies**2).sum(axis=-1)
-    return counts
+def loneness(coarse: Vectors) -> Array:
+    """(N,): 1 for a pattern of one peak, falling to nearly 0 for the equivalent of three equally strong ones.
 
-
-def distances(patterns: Vectors, library: Vectors, reach: int, library_peaks: Array) -> Array:
-    """(N, R): the distance at the best shift, and a price for shifting.
-
-    Any lone peak can be shifted onto any other, whereas three that agree on one strain are evidence. So the fewer
-    the peaks, the less of the gain from shifting is granted.
+    Any lone peak can be shifted onto any other, whereas three that agree on one strain are evidence.
     """
+    tops = (coarse == maximum_filter1d(coarse, 7)) & (coarse > 0)
+    energies = np.where(tops, coarse, 0).astype(float) ** 2
+    count = energies.sum(axis=-1) ** 2 / (energies**2).sum(axis=-1)
+    lone: Array = np.clip((3 - count) / 2, 0.02, 1)
+    return lone
+
+
+def shift_price(shift: Array | Indices, reach: int) -> Array:
+    """What a shift adds to the distance of a lone peak: all of it from a quarter of the reach."""
+    price: Array = np.minimum((4 * shift / max(reach, 1)) ** 2, 1)
+    return price
+
+
+def distances(patterns: Vectors, library: Vectors, reach: int, lone: Array) -> Array:
+    """(N, R): the distance at the best shift, plus that shift's price as far as either of a pair is `lone` (N, R)."""
     table = cosines(patterns, library, reach)
     best, shift = _summit(table)
-    peaks = np.minimum(peak_counts(patterns)[:, None], library_peaks)
-    doubt = np.clip((_ENOUGH_PEAKS - peaks) / (_ENOUGH_PEAKS - 1), _LEAST_DOUBT, 1)
-    price = np.minimum(best - table[..., reach], _SHIFT_COST * (shift / max(reach, 1)) ** 2)
-    distance: Array = np.maximum(1 - best + doubt * price, 0)
+    price = np.minimum(best - table[..., reach], shift_price(shift, reach))
+    distance: Array = np.maximum(1 - best + lone * price, 0)
     return distance
-
-
-def mixtures(patterns: Vectors, library: Vectors, phases: Indices, reach: int, *, leave_out_own: bool = False) -> Mixtures:
-    """Fit each pattern with its nearest in the library plus one of another phase, each at its own shift.
-
-    A mixture is likely where the second explains much of what the first leaves, and more than a second of the same
-    phase would. `phases` (R,) numbers the library's phases. `leave_out_own` is for a library fitted with itself.
-    """
-    rows = np.arange(len(patterns))
-    table = cosines(patterns, library, reach)
-    if leave_out_own:
-        table[rows, rows] = 0
-    major, shift = np.unravel_index(table.reshape(len(rows), -1).argmax(axis=1), table.shape[1:])
-    alone = table[rows, major, shift]
-    shared = cosines(_shifts(library[major], reach)[rows, 2 * reach - shift], library, reach)
-
-    # Least squares in two unit vectors: the second's coefficient, and the share of the pattern that it adds.
-    unexplained = np.maximum(table - alone[:, None, None] * shared, 0)
-    second = unexplained / np.maximum(1 - shared**2, 1e-3)
-    sound = (shared < _MOST_ALIKE) & (second * shared < alone[:, None, None])
-    gains = np.where(sound, second * unexplained, 0).max(axis=2)
-    same = phases == phases[major, None]
-    minor = np.where(same, -1, gains).argmax(axis=1)
-    own, gain = np.where(same, gains, 0).max(axis=1), np.where(same, 0, gains).max(axis=1)
-
-    fit = np.minimum(alone.astype(float) ** 2 + gain, 1)
-    needed = _LEAST_GAIN + _GAIN_PER_RESIDUAL * (1 - fit)
-    probability = beyond(np.maximum(gain - own, 0), needed)
-    return Mixtures(major, minor, probability, 1 - np.sqrt(fit))
 
 
 def phase_distances(to_members: Array, among_members: Array, membership: Array) -> Array:
@@ -97,25 +64,16 @@ def phase_distances(to_members: Array, among_members: Array, membership: Array) 
 
     `to_members` is (N, R), `among_members` is (R, R), and each column of `membership` (R, K) sums to 1.
     """
-    spread = np.sum(membership * (among_members @ membership), axis=0) / 2
     mean = to_members @ membership
-    # Distances at different shifts need not fit into one space, which could take this below zero.
-    distance: Array = np.maximum(mean - spread, mean / 10)
+    # Distances at different shifts need not fit into one space, which could take the difference below zero.
+    distance: Array = np.maximum(mean - spreads(among_members, membership) / 2, mean / 10)
     return distance
 
 
-def beyond(value: Array | float, threshold: Array | float) -> Array:
-    """A soft `value > threshold`: one half at the threshold, and 0.99 at 1.8 times it."""
-    odds = np.minimum((np.asarray(value, dtype=float) / threshold) ** 8, 999)
-    probability: Array = odds / (1 + odds)
-    return probability
-
-
-def _shifts(vectors: Vectors, reach: int) -> Vectors:
-    """(N, 2 reach + 1, G), as a view."""
-    padded = np.zeros((len(vectors), vectors.shape[1] + 2 * reach), np.float32)
-    padded[:, reach : reach + vectors.shape[1]] = vectors
-    return sliding_window_view(padded, vectors.shape[1], axis=1)
+def spreads(among_members: Array, membership: Array) -> Array:
+    """(K,): the mean distance within each phase."""
+    spread: Array = np.sum(membership * (among_members @ membership), axis=0)
+    return spread
 
 
 def _summit(table: Vectors) -> tuple[Array, Array]:

@@ -18,11 +18,12 @@ _TINY = 1e-30
 
 
 class Peaks(NamedTuple):
-    """For each cell: the height above the background, the background, and the noise of one sample."""
+    """For each cell: the height above the background, the background, the noise of one sample, and their number."""
 
     height: Array
     background: Array
     noise: Array
+    samples: Array
 
 
 def separate(intensity: Array, edges: Array, window: int) -> Peaks:
@@ -34,10 +35,13 @@ def separate(intensity: Array, edges: Array, window: int) -> Peaks:
     places, deviations = _noise(intensity)
     noise = np.interp(edges[1:], places, deviations) + 1e-9
     level = _rebin(_remove_spikes(intensity, places, deviations), edges)
-    smooth, error = _denoise(level, noise, np.diff(edges), widest=window // 3)
+    samples = np.diff(edges)
+    smooth, error = _denoise(level, noise, samples, widest=window // 3)
     background = _background(smooth, window, offset=float(np.median(error)))
-    height = smooth - background - error - _LEAST_CONTRAST * np.abs(background)
-    return Peaks(np.maximum(height, 0), background, noise)
+    # Between the samples of a steep slope, interpolation alone makes bumps.
+    per_sample = np.abs(np.gradient(background)) / samples
+    height = smooth - background - error - _LEAST_CONTRAST * np.abs(background) - per_sample / 4
+    return Peaks(np.maximum(height, 0), background, noise, samples)
 
 
 def _bridge_gaps(intensity: Array) -> Array:

@@ -6,8 +6,6 @@ import numpy as np
 
 from phasescout.agents.classifiers.data import Array
 
-_TAIL = 2.0
-_SCALE = 0.1
 # Rarer names are left out, so that the map is not given phases that nothing speaks for.
 _LEAST_PROBABILITY = 0.001
 _LEAST_MIXTURE = 0.1
@@ -19,10 +17,17 @@ def likelihoods(sharp: Array, coarse: Array) -> Array:
     The power law has no scale, so it serves phases that differ by a slight splitting as well as those that share no
     peak. The exponential rules out a phase whose peaks are elsewhere.
     """
-    logs = -_TAIL * np.log(sharp + 1e-7) - coarse / _SCALE
+    logs = -2 * np.log(sharp + 1e-7) - 10 * coarse
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
     probabilities: Array = weights / weights.sum(axis=-1, keepdims=True)
     return probabilities
+
+
+def beyond(value: Array | float, threshold: Array | float) -> Array:
+    """A soft `value > threshold`: one half at the threshold, 0.99 at 1.8 times it, and never above 0.999."""
+    odds = np.minimum((np.asarray(value, dtype=float) / threshold) ** 8, 999)
+    probability: Array = odds / (1 + odds)
+    return probability
 
 
 def named(names: Sequence[str], probabilities: Array) -> dict[str, float]:

@@ -100,7 +100,7 @@ class PatternSettings(_Classifier, frozen=True, kw_only=True):
     intensity: Name = "intensity"
     range: tuple[float, float] | None = None
     max_shift: Annotated[float, msgspec.Meta(ge=0, le=0.2)] = 0.06
-    distinct: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.22
+    distinct: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.3
 
     def __post_init__(self) -> None:
         if self.range is not None and not self.range[0] < self.range[1]:

@@ -1,0 +1,68 @@
+"""Reference patterns on one grid, and what they say of a pattern."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from phasescout.agents.classifiers import matching, mixtures
+from phasescout.agents.classifiers.data import Array, NoPhase
+from phasescout.agents.classifiers.fingerprint import Fingerprint, Grid, Vectors
+from phasescout.agents.classifiers.verdicts import blended, likelihoods, mixture_name, named
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.pattern_files import KnownPattern
+from phasescout.campaign.readings import Pattern
+
+
+class _View(NamedTuple):
+    """R references at one resolution, and the distances (R, R) among those of one phase."""
+
+    vectors: Vectors
+    reach: int
+    among: Array
+
+
+class Library:
+    """`variety` is how far apart two references of one phase lie: a pattern may stray as far and be nothing new."""
+
+    def __init__(self, known: Sequence[KnownPattern], grid: Grid) -> None:
+        self._grid = grid
+        self.names = list(dict.fromkeys(each.phase for each in known))
+        self._phases = np.array([self.names.index(each.phase) for each in known])
+        members = self._phases[:, None] == np.arange(len(self.names))
+        self._membership = members / members.sum(axis=0)
+        sharp, coarse = map(np.array, zip(*(self._fingerprint(each) for each in known), strict=True))
+        self._lone = matching.loneness(coarse)
+        self._sharp, self._coarse = self._view(sharp, grid.reach), self._view(coarse, grid.coarse_reach)
+        self._scatter = float(matching.spreads(self._coarse.among, self._membership).mean())
+        self.variety = float(min(self._coarse.among.max(), 0.6))
+
+    def match(self, pattern: Pattern) -> tuple[dict[str, float], float]:
+        """The probabilities of the phases and of their likeliest mixture, and the distance that neither explains."""
+        sharp, coarse = (vector[None] for vector in self._grid.fingerprint(pattern))
+        lone = np.maximum(matching.loneness(coarse), self._lone)
+        pure = likelihoods(self._to_phases(sharp, self._sharp, lone), self._to_phases(coarse, self._coarse, lone))
+        found = mixtures.fit(coarse, self._coarse.vectors, self._phases, self._coarse.reach, self._scatter)
+        major, minor, mixed, pair_distance, single_distance = (each.item() for each in found)
+        mixture = mixture_name(self.names[self._phases[major]], self.names[self._phases[minor]], known=self.names)
+        distance = min(pair_distance, single_distance) if mixed > 0.5 else single_distance
+        return blended(named(self.names, pure[0]), mixture, mixed), distance
+
+    def _to_phases(self, vector: Vectors, view: _View, lone: Array) -> Array:
+        to_references = matching.distances(vector, view.vectors, view.reach, lone)
+        return matching.phase_distances(to_references, view.among, self._membership)
+
+    def _view(self, vectors: Vectors, reach: int) -> _View:
+        among = np.zeros((len(vectors), len(vectors)))
+        for phase in range(len(self.names)):
+            own = np.flatnonzero(self._phases == phase)
+            lone = np.maximum.outer(self._lone[own], self._lone[own])
+            among[np.ix_(own, own)] = matching.distances(vectors[own], vectors[own], reach, lone)
+        return _View(vectors, reach, among)
+
+    def _fingerprint(self, known: KnownPattern) -> Fingerprint:
+        try:
+            return self._grid.fingerprint(known.pattern)
+        except NoPhase as cause:
+            low, high = self._grid.edges[[0, -1]]
+            raise InputError(f"{known.source} is no reference between {low:g} and {high:g}: {cause}.") from cause
