@@ -17,18 +17,18 @@ from phasescout.campaign.settings.run import Goal
 from phasescout.console import demos
 from phasescout.console.running import resume_campaign
 
+_TRAINING = "expansion"  # where alloy-diagram.toml looks for it
+
 
 def run_alloy_demo(goal: Goal, seed: int, path: Path) -> tuple[Folder, Ending]:
     """The goal is the map's. Both campaigns are recorded first, so that `resume` finds its way from any point."""
     require_alloy_extra()
-    path = path.resolve()
-    diagram = _settings("alloy-diagram", path, seed, folder=path)
+    diagram = _settings("alloy-diagram", path.resolve(), seed)
     assert diagram.simulation is not None
-    assert diagram.simulation.ordering is not None
     stop = diagram.stop if goal == Goal() else goal
     diagram = replace(diagram, stop=stop, simulation=replace(diagram.simulation, seed=seed))
     folder = begin(diagram)
-    begin(_settings("alloy", path, seed, folder=diagram.simulation.ordering.expansion))
+    begin(_settings("alloy", diagram.folder / _TRAINING, seed))
     return folder, finish_training(diagram) or resume_campaign(diagram)
 
 
@@ -47,7 +47,7 @@ def finish_training(settings: Settings) -> Ending | None:
     return None
 
 
-def _settings(name: str, base: Path, seed: int, folder: Path) -> Settings:
+def _settings(name: str, folder: Path, seed: int) -> Settings:
     data: dict[str, Any] = tomllib.loads(files(demos).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
     given = {"name": f"demo-{name}", "folder": folder, "model": {"seed": seed}, "simulated": True}
-    return settings_from(data | given, base)
+    return settings_from(data | given, folder)

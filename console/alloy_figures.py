@@ -57,7 +57,7 @@ def _learning_curve(fits: Sequence[Summary], target: float | None) -> Figure:
 def _trajectory(profile: Profile) -> Figure:
     figure = Picture(*_SIZE, layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
-    for axes, values, label in ((top, profile.mean, "Mean energy"), (bottom, profile.deviation, "Std. dev.")):
+    for axes, values, label in ((top, profile.mean, "Energy"), (bottom, profile.deviation, "Std. dev.")):
         axes.plot(1e3 * values, color=_BLUE, linewidth=1)
         axes.plot(profile.chosen, 1e3 * values[profile.chosen], "o", color=_ORANGE, mec=INK, label="chosen")
         axes.set_ylabel(f"{label} (meV/site)")

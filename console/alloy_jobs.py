@@ -2,7 +2,7 @@
 
 import sqlite3
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import ase.db
 
@@ -20,6 +20,8 @@ from phasescout.campaign.structures import STRUCTURE
 from phasescout.console.steering import steer
 from phasescout.physics.alloy.atoms import atoms_to_text, real_atoms
 from phasescout.physics.alloy.lattice import Structure
+
+Result: TypeAlias = dict[str, float | str]
 
 
 def write_jobs(campaign: Path, path: Path) -> str:
@@ -53,18 +55,19 @@ def read_results(campaign: Path, path: Path, *, abandon: bool = False) -> str:
     rows = [row for row in read_rows(path) if row.get("job") in keys]
     if not rows:
         raise InputError(f'no row of {path} has a "job" of this campaign. Keep that key from `hand-out`.')
-    results = {row.job: result for row in rows if (result := _result(row))}
-    if abandon:
-        results = {row.job: {"error": "abandoned"} for row in rows} | results
-    actions = [
-        Enter(point=job.point, suggestion=job.id, data=results[_key(job)])
-        for job in state.outstanding.values()
-        if _key(job) in results
-    ]
+    results: dict[str, Result] = {row.job: {"error": "abandoned"} for row in rows if abandon}
+    results |= {row.job: _result(row) for row in rows if _result(row)}
+    # By structure, for an end member that failed is handed out again, and needs one answer only.
+    actions = {
+        job.point[STRUCTURE]: Enter(job.point, suggestion=job.id if job.id in state.outstanding else None, data=result)
+        for job in state.suggestions.values()
+        if (result := results.get(_key(job))) and _is_news(state, job, result)
+    }
+    before = len(state.readings)
     if actions:
-        steer(folder, *actions)
+        steer(folder, *actions.values())
     state = folder.state()
-    taken = [state.readings[action.suggestion] for action in actions if action.suggestion]
+    taken = list(state.readings.values())[before:]
     failures = [f"{reading.id} failed: {reading.reason}" for reading in taken if reading.status != "ok"]
     return "\n".join([*failures, f"Took {len(taken) - len(failures)} energies. {_outlook(state)}"])
 
@@ -74,7 +77,14 @@ def _key(job: Suggestion) -> str:
     return f"id-{job.id}"
 
 
-def _result(row: Any) -> dict[str, float | str]:
+def _is_news(state: CampaignState, job: Suggestion, result: Result) -> bool:
+    """Whether the job is waiting, or had failed and now has a new energy."""
+    earlier = [reading for reading in state.readings.values() if reading.point == job.point]
+    unanswered = all(each.status != "ok" and each.values.get("energy") != result.get("energy") for each in earlier)
+    return job.id in state.outstanding or (unanswered and "energy" in result)
+
+
+def _result(row: Any) -> Result:
     if row.get("error"):
         return {"error": str(row.error)}
     if row.get("energy") is None:

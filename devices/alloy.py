@@ -153,4 +153,4 @@ def _whole_atoms(allowed: tuple[str, ...], shares: Mapping[str, float], sites: i
     wanted = np.array([shares.get(symbol, rest) for symbol in allowed])
     if not (wanted.min() > -1e-6 and abs(wanted.sum() - 1) < 1e-6):
         raise ValueError(f"the shares of {', '.join(allowed)} are {wanted.round(6).tolist()}. Give fractions of 1")
-    return np.diff(np.rint(np.cumsum(wanted.clip(0)) * sites).astype(int), prepend=0)
+    return np.asarray(np.diff(np.rint(np.cumsum(wanted.clip(0)) * sites).astype(int), prepend=0))

@@ -30,6 +30,8 @@ from phasescout.physics.alloy.mapping import structure_of
 
 # A suggestion's reason begins with its tag, in the tutorial's form. That is how the journal keeps the generations.
 _TAG = re.compile(r"[a-z]+_gen(\d+)_it\d+")
+_RULES = ("variance", "uncertainty")
+_FEWEST_TO_STOP = 20
 
 
 class AlloyLearner:
@@ -63,9 +65,7 @@ class AlloyLearner:
             raise InputError(f"structure {point[STRUCTURE]!s:.60} does not belong to [alloy]: {error}.") from error
 
     def admit(self, reading: Reading) -> None:
-        raise InputError(
-            "an alloy campaign's readings are energies, not phases. Enter them with `phasescout take-back`."
-        )
+        raise InputError("an alloy campaign takes energies, not phases. Enter them with `phasescout take-back`.")
 
     def classify(self, measurement: Measurement) -> Classification:
         """Take the total `energy`, and map the `relaxed` atoms, if there are any, back onto the lattice."""
@@ -102,13 +102,12 @@ class AlloyLearner:
             tried = [self._structure(reading.point) for reading in self.state.readings.values()]
             known = self._vectors([*(sample.structure for sample in samples), *tried, *pending, *end_members])
             rng = np.random.default_rng([self._seed, len(self.state.suggestions)])
-            lacking = self._settings.initial - len(samples) - len(pending) - len(end_members)
+            lacking = self._settings.initial - len(samples) - len(end_members) if generation == 0 else 0
             if ensemble is not None and lacking <= 0:
                 picks += self._choose(ensemble, known, self._vectors(pending), rng)
             if lacking > 0 or not picks:
-                picks += random_generation(
-                    self._system.design, known, max(lacking, 0) or self._settings.generation, rng
-                )
+                size = lacking if lacking > 0 else self._settings.generation
+                picks += random_generation(self._system.design, known, size, rng)
         return [
             Proposal({STRUCTURE: str(pick.structure)}, f"{pick.rule}_gen{generation}_it{number} {pick.note}".strip())
             for number, pick in enumerate(picks)
@@ -118,8 +117,12 @@ class AlloyLearner:
         if (target := self.state.goal.target_error) is None:
             return None
         training, ensemble = self._fit()
-        # With fewer structures than parameters, some of those are untested however small the error looks.
-        if ensemble is None or len(training) < max(len(ensemble.parameters), 20) or not ensemble.error <= target:
+        if ensemble is None or not ensemble.error <= target:
+            return None
+        # The error looks smaller than it is until the fit has met the hard cases that selection finds, and while some
+        # parameters are untested for want of structures.
+        chosen = sum(sample.reading is not None and sample.tag.startswith(_RULES) for sample in training)
+        if chosen < self._settings.generation or len(training) < max(len(ensemble.parameters), _FEWEST_TO_STOP):
             return None
         return f"the held-out error of {1e3 * ensemble.error:.3g} meV a site meets the target of {1e3 * target:g}"
 
@@ -131,7 +134,7 @@ class AlloyLearner:
         if ensemble is not self._published:
             self._save(ensemble, len(training))
         misses = self._vectors(sample.structure for sample in training) @ ensemble.parameters
-        misses -= [sample.mixing for sample in training]
+        misses -= np.array([sample.mixing for sample in training])
         return ensemble.error, {
             "structures": len(training),
             "parameters": len(ensemble.parameters),
@@ -149,10 +152,11 @@ class AlloyLearner:
     def _samples(self) -> list[Sample]:
         """The user's database, then the campaign's own results."""
         samples = list(self._given)
+        # By structure, so that a result that comes after its job was given up still has its tag.
+        reasons = {each.point[STRUCTURE]: each.reason for each in reversed(self.state.suggestions.values())}
         for reading in self.state.usable.values():
             if "energy" in reading.values:
-                suggestion = self.state.suggestions.get(reading.id)
-                tag, generation = _origin(suggestion.reason if suggestion else "")
+                tag, generation = _origin(reasons.get(reading.point[STRUCTURE], ""))
                 structure = self._parse(str(reading.values.get("mapped", reading.point[STRUCTURE])))
                 samples.append(Sample(structure, tag, float(reading.values["energy"]), None, generation, reading.id))
         return samples

@@ -71,8 +71,10 @@ class References:
     def _implied(self, given: list[tuple[Floats, float]]) -> list[tuple[Floats, float]]:
         """The equations from rows that have both energies, which must agree with each other and with those given."""
         rows = [sample for sample in self._database if sample.total is not None]
+        if not rows:
+            return []
         implied = [(self._shares(row.structure), _per_site(row) - (row.mixing or 0.0)) for row in rows]
-        references = _solve(given or implied) if rows else None
+        references = _solve(given or implied)
         for row, (shares, energy) in zip(rows, implied, strict=True):
             if (gap := abs(shares @ references - energy)) > _AGREEMENT:
                 raise InputError(
@@ -105,7 +107,9 @@ class References:
         return structure.symbols == member.symbols * (len(structure.symbols) // len(member.symbols))
 
     def _shares(self, structure: Structure) -> Floats:
-        return np.array([structure.symbols.count(element) for element in self._elements]) / len(structure.symbols)
+        return np.asarray(
+            np.array([structure.symbols.count(element) for element in self._elements]) / len(structure.symbols)
+        )
 
 
 def _end_members(lattice: Lattice) -> Iterator[Structure]:

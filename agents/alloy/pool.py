@@ -25,7 +25,7 @@ class Pool:
 
     def locate(self, place: int) -> tuple[int, int]:
         """The run and the frame at a place among all frames."""
-        return divmod(place, self.vectors.shape[1])
+        return divmod(place, len(self.occupations[0]))
 
     def structure(self, place: int) -> Structure:
         run, frame = self.locate(place)

@@ -86,4 +86,4 @@ def reduce_variance(ensemble: Ensemble, vectors: Floats, known: Floats, pending:
 
 def _step(covariance: Floats, vector: Floats, noise: float) -> Floats:
     """The (P,) whose outer product the covariance loses once the energy at `vector` is known."""
-    return np.asarray(covariance @ vector / np.sqrt(max(vector @ covariance @ vector, 0.0) + noise))
+    return np.asarray(covariance @ vector / np.sqrt(max(float(vector @ covariance @ vector), 0.0) + noise))

@@ -19,7 +19,7 @@ def cluster_vectors(supercell: Supercell, occupations: Occupations) -> Floats:
     values = (by_cell[:, sites] == species.astype(np.int8)[:, None]).reshape(-1, len(occupations))
     counts = np.zeros((len(lattice.weights), len(occupations)), np.uint64)
     _count(np.ascontiguousarray(values).view(np.uint8), *_factors(supercell), lattice.kinds, counts)
-    return lattice.constant + (counts.T / supercell.cells) @ lattice.weights
+    return np.asarray(lattice.constant + (counts.T / supercell.cells) @ lattice.weights)
 
 
 def cluster_vector(lattice: Lattice, structure: Structure) -> Floats:

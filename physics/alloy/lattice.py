@@ -143,17 +143,18 @@ class Supercell:
         """The number of the cell that is a periodic image of each of (..., 3)."""
         for axis in (2, 1, 0):
             coordinates = coordinates - (coordinates[..., axis, None] // self.shape[axis]) * self._triangle[axis]
-        return coordinates @ np.array([self.shape[1] * self.shape[2], self.shape[2], 1])
+        return np.asarray(coordinates @ np.array([self.shape[1] * self.shape[2], self.shape[2], 1]))
 
     def translated(self, variables: Indices) -> Indices:
         """(C, n): the variables (n,) as seen from each cell in place of the first."""
         width = len(self.lattice.meanings)
         cells, inverse = np.unique(variables // width, return_inverse=True)
-        return self.cell_at(self.coordinates[:, None] + self.coordinates[cells])[:, inverse] * width + variables % width
+        moved = self.cell_at(self.coordinates[:, None] + self.coordinates[cells])
+        return np.asarray(moved[:, inverse] * width + variables % width)
 
     def sites_of(self, basis: list[int]) -> Indices:
         """Every copy of these sites of the primitive cell."""
-        return (np.arange(self.cells)[:, None] * len(self.lattice.species) + basis).ravel()
+        return np.asarray((np.arange(self.cells)[:, None] * len(self.lattice.species) + basis).ravel())
 
     @cached_property
     def monomials(self) -> Indices:

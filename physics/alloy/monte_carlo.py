@@ -19,8 +19,8 @@ from phasescout.physics.alloy.lattice import Floats, Indices, Occupations, Super
 BOLTZMANN = Boltzmann / electron_volt
 _STEPS_AT_ONCE = 1 << 16
 
-# These kernels allocate nothing. With numba's runtime off, passing arrays costs no reference counting.
-_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", forceinline=True, _nrt=False)
+# These kernels allocate nothing, so numba's runtime can be off. Its reference counts would double the time of a step.
+_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
 @dataclass(frozen=True)

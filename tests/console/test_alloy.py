@@ -27,10 +27,10 @@ cutoffs = [2.7]
 supercells = [[2, 2, 2]]
 concentrations = { Be = [0, 0.25] }
 initial = 8
-generation = 4
+generation = 6
 
 [stop]
-budget = 10
+budget = 12
 """
 
 
@@ -70,12 +70,16 @@ def test_structures_go_out_to_a_database_and_their_energies_come_back(started, t
     assert "failed: out of memory" in command("take-back", started, jobs)
     assert "failed: abandoned" in command("take-back", started, jobs, "--abandon")
 
-    left = 10 - Folder(started).state().spent
+    calculate(jobs, results, skip=range(8))
+    assert "Took 1 energies" in command("take-back", started, results)
+    assert "Took 0 energies" in command("take-back", started, results)
+
+    left = 12 - Folder(started).state().spent
     assert f"Wrote {left} structures" in command("hand-out", started, jobs)
     calculate(jobs, results, skip=range(9))
-    assert "ended: the budget of 10" in command("take-back", started, results)
+    assert "ended: the budget of 12" in command("take-back", started, results)
     rows = list(ase.db.connect(started / "structures.db").select())
-    assert [row.generation for row in rows] == [0] * 6 + [1] * left
+    assert [row.generation for row in rows] == [0] * 7 + [1] * left
     assert any("Be" in row.symbols for row in rows)
 
     curve, trajectory = alloy_figures(Folder(started)).values()

@@ -93,6 +93,11 @@ def test_a_campaign_that_is_reopened_after_every_few_readings_chooses_the_same(t
     assert [row.tag for row in rows_of(broken)] == [row.tag for row in rows_of(whole)]
 
 
+def test_random_structures_alone_never_meet_the_target(tmp_path):
+    settings = alloy_settings(tmp_path, stop={"target_error": 1.0}, initial=22)
+    assert len(carry_on(settings, Truth(settings)).readings) == 22 + 4
+
+
 def test_it_ends_when_the_supercells_hold_nothing_new(tmp_path):
     settings = alloy_settings(tmp_path, supercells=[[[-1, 1, 1], [1, -1, 1], [1, 1, -1]]])
     state = carry_on(settings, Truth(settings))
