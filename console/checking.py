@@ -14,6 +14,7 @@ from phasescout.campaign.errors import InputError, describe
 from phasescout.campaign.notify import notifier
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.state import CampaignState
+from phasescout.console.checking_services import check_services
 from phasescout.console.engine import run_engine
 from phasescout.console.hardware import devices_of
 from phasescout.plans.instrument import Instrument
@@ -26,6 +27,7 @@ def check_campaign(settings: Settings) -> Iterator[str]:
         needed = build_learner(replace(settings, folder=Path(scratch)), space, CampaignState()).keys
     notifier(settings)
     yield f"The campaign file is valid. The classifier reads {_listed(needed)}."
+    yield from check_services(settings)
     if settings.by_hand or settings.listen is not None:
         yield "It names no devices, so none were checked."
         return

@@ -35,13 +35,13 @@ class NatsTransport:
 
     def __init__(self, settings: NatsSettings, name: str, key_file: Path) -> None:
         self._name, self._key_file = name, key_file
-        self._inbox: Mailbox[bytes] = Mailbox(settings.url)
+        self.inbox: Mailbox[bytes] = Mailbox(settings.url)
         # An ordered set, so that a large message that is sent again before it has left goes only once.
         self._unsent: dict[tuple[str, bytes], None] = {}
         self._more_to_send = asyncio.Event()
         if name == AGENT:
             ensure_key(key_file)
-        self._connection = Connection(settings, self._converse, self._inbox)
+        self._connection = Connection(settings, self._converse, self.inbox)
         self._connection.start()
         if name == AGENT:
             self._connection.require_welcome()
@@ -50,7 +50,7 @@ class NatsTransport:
         self._connection.loop.call_soon_threadsafe(self._enqueue, to, frame)
 
     def receive(self, timeout: float) -> bytes | None:
-        return self._inbox.get(timeout)
+        return self.inbox.get(timeout)
 
     def close(self) -> None:
         self._connection.close()
@@ -92,11 +92,11 @@ class NatsTransport:
 
     async def _receive_all(self, subscription: Any, joiner: Joiner) -> None:
         while True:
-            message = await _next(subscription, self._inbox)
+            message = await _next(subscription, self.inbox)
             if self._name == AGENT:
                 await message.ack()
             if (frame := joiner.add(message.data)) is not None:
-                self._inbox.put(frame)
+                self.inbox.put(frame)
 
     async def _send_all(self, client: Client, campaign: str, key: bytes) -> None:
         while await self._more_to_send.wait():

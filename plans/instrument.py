@@ -113,8 +113,14 @@ class Instrument:
         names = ", ".join(detector.name for detector in self.detectors)
         awaiting(f"a reading of {names}")
         try:
-            # As the cache of positions equals the step, a hook written for Bluesky's scans moves nothing again.
-            yield from with_deadline(self._per_step(readables, step, dict(step)), self._reading_deadline)
+            try:
+                yield from self._read(readables, step)
+            except RuntimeError as error:
+                # An exposure that a pause or a suspender cut short leaves a spare frame in an ophyd-async detector's
+                # file, and Bluesky refuses the event that would claim both. The next is sound.
+                if "multiple indices" not in str(error):
+                    raise
+                yield from self._read(readables, step)
         except TimeoutError as error:
             raise TimeoutError(f"waited {self._reading_deadline:g} s for a reading of {names}") from error
         yield from bps.checkpoint()
@@ -126,6 +132,10 @@ class Instrument:
             if self._cleanup is not None:
                 yield from self._cleanup()
         return "; ".join([*trouble, *(f"the clean-up plan failed: {reason}" for reason in causes)])
+
+    def _read(self, readables: list[Any], step: dict[Any, Any]) -> MsgGenerator[None]:
+        # As the cache of positions equals the step, a hook written for Bluesky's scans moves nothing again.
+        yield from with_deadline(self._per_step(readables, step, dict(step)), self._reading_deadline)
 
     def _await_beam(self, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
         if (beam := self._beam_settings) is None:

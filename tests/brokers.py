@@ -1,5 +1,6 @@
 """Real servers for the tests, each a process of its own on loopback that can be killed and started again."""
 
+import os
 import shutil
 import signal
 import socket
@@ -38,12 +39,14 @@ class Server:
 
     def start(self):
         with (self.folder / f"server-{self.port}.log").open("a") as log:
-            self.process = subprocess.Popen(self.command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self.command, cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True
+            )
         eventually(self._listens)
 
     def kill(self):
-        if self.process is not None:
-            self.process.kill()
+        if self.process is not None and self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)  # Its workers too.
             self.process.wait()
 
     def __enter__(self):

@@ -1,10 +1,10 @@
 """Connections to Tiled: a server that is already there, or one that runs inside this process with no socket."""
 
-import copy
 import logging
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tiled.client.container import DEFAULT_STRUCTURE_CLIENT_DISPATCH, Container
 from tiled.config import Authentication
 from tiled.media_type_registration import default_serialization_registry
 from tiled.server.app import build_app
+from tiled.utils import OneShotCachedMap
 
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.addresses import is_loopback, secret
@@ -68,6 +69,8 @@ def _clients_that_wait_for(writing: BaseFileLock) -> Any:
                 return super().read(*args, **kwargs)
 
     Container.discover_clients_from_entrypoints()
-    clients = copy.copy(DEFAULT_STRUCTURE_CLIENT_DISPATCH["numpy"])
+    # Not `copy.copy`, which would share its entries with every other client in the process.
+    usual = DEFAULT_STRUCTURE_CLIENT_DISPATCH["numpy"]
+    clients = OneShotCachedMap({name: partial(usual.__getitem__, name) for name in usual})
     clients.set("BlueskyEventStream", lambda: WholeStream)
     return clients

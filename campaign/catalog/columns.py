@@ -49,7 +49,7 @@ class Column:
         stacked = np.full((len(values), *self.shape), np.nan if self.dtype.kind == "f" else 0, self.dtype)
         for row, value in enumerate(values):
             if (numbers := _as_numbers(value)) is not None and numbers.ndim == len(self.shape):
-                stacked[(row, *map(slice, numbers.shape))] = numbers
+                stacked[row, ...][tuple(slice(length) for length in numbers.shape)] = numbers
         return stacked
 
     def description(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ class Decisions:
     """It begins with the campaign's first entry, and has a stop for as long as the campaign is stopped."""
 
     def __init__(self, opened: Opened) -> None:
+        self.campaign = opened.uid
         self._state = CampaignState()
         self._changes_seen = 0
         self._uid = uuid.uuid5(uuid.NAMESPACE_OID, opened.uid)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-import secrets
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from phasescout.campaign.catalog.decisions import Decisions
+from phasescout.campaign.catalog.mark import Mark
 from phasescout.campaign.catalog.measurements import Measurements
 from phasescout.campaign.catalog.runs import Run
 from phasescout.campaign.codec import unpack_document
@@ -32,27 +34,14 @@ if TYPE_CHECKING:
     from phasescout.campaign.settings.campaign import Settings
 
 _PAUSE_SECONDS = 2.0
-_RETRY_SECONDS = 10.0
+_RETRY_SECONDS, _SLOWEST_RETRY_SECONDS = 10.0, 300.0
 _LOOK_SECONDS = 0.05
-
-
-class _Mark(msgspec.Struct, frozen=True):
-    """The catalog at `place` holds the journal up to these rows and, if `writing`, some of what follows.
-
-    Each `edition` of an embedded catalog has a folder of its own, since Tiled keeps connections by path.
-    """
-
-    place: str
-    measurements: bool
-    edition: str
-    entry: int = 0
-    document: int = 0
-    writing: bool = False
+_SPARE_BYTES = 200 * 2**20
 
 
 def feed_catalog(folder: Folder, settings: Settings, keep_following: Callable[[], bool]) -> None:
     """Follow the journal while `keep_following()`, then catch up. Trouble is logged and tried again, never raised."""
-    reported = ""
+    reported, delay = "", _RETRY_SECONDS
     while settings.catalog.enabled:
         last_try = not keep_following()
         try:
@@ -60,7 +49,7 @@ def feed_catalog(folder: Folder, settings: Settings, keep_following: Callable[[]
                 while keep_following():
                     feeder.catch_up()
                     _wait(_PAUSE_SECONDS, keep_following)
-                feeder.catch_up()
+                feeder.finish()
             return
         except Exception as error:
             # The folder may not be there yet, and another feeder does the job as well as this one.
@@ -69,7 +58,8 @@ def feed_catalog(folder: Folder, settings: Settings, keep_following: Callable[[]
                 log("catalog_behind", level=logging.WARNING, reason=(reported := reason))
             if last_try:
                 return
-            _wait(_PAUSE_SECONDS if expected else _RETRY_SECONDS, keep_following)
+            _wait(_PAUSE_SECONDS if expected else delay, keep_following)
+            delay = delay if expected else min(2 * delay, _SLOWEST_RETRY_SECONDS)
 
 
 def rebuild_catalog(folder: Folder) -> None:
@@ -77,7 +67,7 @@ def rebuild_catalog(folder: Folder) -> None:
     settings = _settings(folder)
     try:
         with _reported(folder), _feeder(folder, settings, afresh=True) as feeder:
-            feeder.catch_up()
+            feeder.finish()
     except Timeout:
         raise InputError(
             f"the catalog of {folder.path} is being fed. Rebuild it when the campaign has ended."
@@ -93,8 +83,8 @@ def open_catalog(folder: Folder | Path | str) -> Any:
     with _reported(folder):
         while True:
             with suppress(Timeout), _feeder(folder, settings) as feeder:
-                feeder.catch_up()
-            if (mark := _read_mark(folder, settings)) is not None and mark.entry:
+                feeder.finish()
+            if (mark := Mark.read(folder, settings)) is not None and mark.entry:
                 break
             time.sleep(_LOOK_SECONDS)  # The campaign's own feeder is still starting.
         if settings.url is not None:
@@ -105,16 +95,14 @@ def open_catalog(folder: Folder | Path | str) -> Any:
 class _Feeder:
     def __init__(self, folder: Folder, settings: CatalogSettings, journal: Journal, stack: ExitStack) -> None:
         self._folder, self._settings, self._journal, self._stack = folder, settings, journal, stack
-        self._catalog: Container | None = None
         self._decisions: Decisions | None = None
         self._measurements = Measurements(journal)
         self._due: dict[str, Run] = {}
         self._entry = self._document = 0
-        mark = _read_mark(folder, settings)
+        mark = Mark.read(folder, settings)
         # A server finishes each request whatever becomes of us. Embedded, it dies with us, halfway through anything.
         if mark is None or (settings.url is None and (mark.writing or not (folder.catalog / mark.edition).exists())):
-            mark = _Mark(_place(folder, settings), settings.measurements, secrets.token_hex(4))
-            _mark_file(folder).unlink(missing_ok=True)
+            mark = Mark.blank(folder, settings).saved(folder)
             if settings.url is None and folder.catalog.exists():
                 shutil.rmtree(folder.catalog)
         self._mark = mark
@@ -122,35 +110,49 @@ class _Feeder:
         for run in self._due.values():
             run.mark_written()
         self._due.clear()
+        if mark.writing:
+            self._read()
+            for run in self._due.values():
+                run.mark_doubtful()
 
     def catch_up(self) -> None:
-        self._read(float("inf"), float("inf"))
-        if not self._due:
+        self._read()
+        if not self._due or self._decisions is None:
             return
         from phasescout.campaign.catalog.writer import write_run
 
-        if self._mark.writing:
-            for run in self._due.values():
-                run.mark_doubtful()
-        self._connect()
+        if self._settings.url is None:
+            self._leave_room()
+        catalog = self._catalog
+        self._mark = self._mark.saved(self._folder, writing=True)
         with _writing_lock(self._folder):
-            self._save(writing=True)
             for run in self._due.values():
-                write_run(self._catalog, run)
-            self._save(writing=False, entry=self._entry, document=self._document)
+                write_run(catalog, run, self._decisions.campaign)
+        self._mark = self._mark.saved(self._folder, entry=self._entry, document=self._document)
         self._due.clear()
 
-    def _connect(self) -> None:
-        if self._catalog is None:
-            from phasescout.campaign.catalog import clients
+    def finish(self) -> None:
+        self.catch_up()
+        self._mark = self._mark.saved(self._folder, writing=False)
 
-            if self._settings.url is None:
-                self._catalog = clients.embedded(self._folder.catalog.resolve() / self._mark.edition)
-            else:
-                self._catalog = clients.remote(self._settings.url, self._settings.api_key_env)
-            self._stack.enter_context(closing(self._catalog.context))
+    def _leave_room(self) -> None:
+        """The last of the disk is for the journal."""
+        needed = _SPARE_BYTES + (0 if self._mark.entry else self._folder.journal.stat().st_size)
+        if shutil.disk_usage(self._folder.path).free < needed:
+            raise RecordError(f"the catalog needs {needed // 2**20} MB free in {self._folder.path}. Make room there.")
 
-    def _read(self, last_entry: float, last_document: float) -> None:
+    @cached_property
+    def _catalog(self) -> Container:
+        from phasescout.campaign.catalog import clients
+
+        if self._settings.url is None:
+            catalog = clients.embedded(self._folder.catalog.resolve() / self._mark.edition)
+        else:
+            catalog = clients.remote(self._settings.url, self._settings.api_key_env)
+        self._stack.enter_context(closing(catalog.context))
+        return catalog
+
+    def _read(self, last_entry: float = math.inf, last_document: float = math.inf) -> None:
         """Fold the journal into runs as far as these rows. The decisions come first, so `db[-1]` is a measurement."""
         for number, entry in takewhile(lambda row: row[0] <= last_entry, self._journal.entries(self._entry)):
             if self._decisions is None and isinstance(entry, Opened):
@@ -172,12 +174,6 @@ class _Feeder:
         if run is not None:
             self._due[run.start["uid"]] = run
 
-    def _save(self, **changes: Any) -> None:
-        self._mark = msgspec.structs.replace(self._mark, **changes)
-        partial = _mark_file(self._folder).with_suffix(".partial")
-        partial.write_bytes(msgspec.json.encode(self._mark))
-        partial.replace(_mark_file(self._folder))
-
 
 @contextmanager
 def _feeder(folder: Folder, settings: CatalogSettings, patience: float = 0, afresh: bool = False) -> Iterator[_Feeder]:
@@ -186,7 +182,7 @@ def _feeder(folder: Folder, settings: CatalogSettings, patience: float = 0, afre
         journal = stack.enter_context(folder.open())
         stack.enter_context(FileLock(folder.path / "catalog.lock", timeout=patience))
         if afresh:
-            _mark_file(folder).unlink(missing_ok=True)
+            Mark.blank(folder, settings).saved(folder)
         yield _Feeder(folder, settings, journal, stack)
 
 
@@ -194,23 +190,6 @@ def _settings(folder: Folder) -> CatalogSettings:
     if not (settings := folder.state().settings):
         raise InputError(f"the campaign in {folder.path} has not begun.")
     return msgspec.convert(settings.get("catalog", {}), CatalogSettings)
-
-
-def _mark_file(folder: Folder) -> Path:
-    return folder.path / "catalog.json"
-
-
-def _place(folder: Folder, settings: CatalogSettings) -> str:
-    # Tiled stores absolute paths, so the embedded catalog of a folder that was moved or copied is made again.
-    return settings.url or str(folder.catalog.resolve())
-
-
-def _read_mark(folder: Folder, settings: CatalogSettings) -> _Mark | None:
-    try:
-        mark = msgspec.json.decode(_mark_file(folder).read_bytes(), type=_Mark)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-    return mark if (mark.place, mark.measurements) == (_place(folder, settings), settings.measurements) else None
 
 
 def _writing_lock(folder: Folder) -> FileLock:

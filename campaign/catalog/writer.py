@@ -3,6 +3,7 @@
 That writer cannot carry on a run that it did not open, nor replace a retaken event, nor widen a column.
 """
 
+import logging
 import math
 from typing import Any
 
@@ -14,16 +15,20 @@ from tiled.structures.core import Spec
 from phasescout.campaign.catalog.columns import plain
 from phasescout.campaign.catalog.runs import Run, Stream
 from phasescout.campaign.codec import Document
+from phasescout.campaign.errors import describe
+from phasescout.campaign.log import log
 
-_TABLE = "internal"
-_OUR_MARK = "written_by"
+# In the metadata of each run that we write: the uid of its campaign.
+OUR_MARK = "phasescout_campaign"
+
+_MOST_COLUMNS = 1024
 _BATCH_BYTES = 8 * 2**20
 _BATCH_ROWS = 2000
 
 
-def write_run(catalog: Container, run: Run) -> None:
+def write_run(catalog: Container, run: Run, campaign: str) -> None:
     """Bring the catalog's copy of a run up to date. A run that somebody else put there is left to them."""
-    metadata = _metadata({"start": run.start, _OUR_MARK: "phasescout"} | ({"stop": run.stop} if run.stop else {}))
+    metadata = _metadata({"start": run.start, OUR_MARK: campaign} | ({"stop": run.stop} if run.stop else {}))
     if (node := _child(catalog, run.start["uid"])) is None:
         node = catalog.create_container(
             run.start["uid"],
@@ -31,11 +36,17 @@ def write_run(catalog: Container, run: Run) -> None:
             specs=[Spec("BlueskyRun", version="3.0")],
             access_tags=run.start.get("tiled_access_tags"),
         )
-    if _OUR_MARK not in node.metadata:
+    if node.metadata.get(OUR_MARK) != campaign:
         return
     for name, stream in run.streams.items():
-        if not stream.written:
+        if stream.written:
+            continue
+        try:
             _write_stream(node, name.replace("/", "_"), stream)
+        except (TypeError, ValueError) as error:  # Data that Tiled cannot hold must not hold up the other streams.
+            log("catalog_skipped", level=logging.WARNING, run=run.start["uid"], stream=name, reason=describe(error))
+            stream.stored = None
+        else:
             stream.mark_written()
     # Last, so that whoever sees a stop finds all of the data.
     if dict(node.metadata) != metadata:
@@ -51,7 +62,7 @@ def _write_stream(run: Container, name: str, stream: Stream) -> None:
         if stream.stored is None:
             node.delete_contents(external_only=False)
         elif stream.intact < stream.stored:
-            node.delete_contents(_TABLE, external_only=False)  # A table can only grow.
+            node.delete_contents(list(_tables(stream, [])), external_only=False)  # A table can only grow.
         if stream.stored is None or stream.described < len(stream.descriptors):
             node.replace_metadata(_description(stream), drop_revision=True)
     first_array_row = 0 if stream.stored is None else stream.intact
@@ -62,9 +73,9 @@ def _write_stream(run: Container, name: str, stream: Stream) -> None:
         events = stream.events(start, start + batch)
         skipped = max(first_array_row - start, 0)
         _write_arrays(node, stream, events[skipped:], start + skipped)
-        table = _table(stream, events)
-        part = node[_TABLE] if start else node.create_appendable_table(table.schema, key=_TABLE)
-        part.append_partition(0, table)
+        for key, table in _tables(stream, events).items():
+            part = node[key] if start else node.create_appendable_table(table.schema, key=key)
+            part.append_partition(0, table)
 
 
 def _write_arrays(node: Container, stream: Stream, events: list[Document], offset: int) -> None:
@@ -78,18 +89,21 @@ def _write_arrays(node: Container, stream: Stream, events: list[Document], offse
             node.write_array(array, key=name, dims=["time", *(f"{name}_dim{n}" for n in range(1, array.ndim))])
 
 
-def _table(stream: Stream, events: list[Document]) -> pyarrow.Table:
+def _tables(stream: Stream, events: list[Document]) -> dict[str, pyarrow.Table]:
+    """The scalars by the name of their table: one, unless there are more than a SQL table has room for."""
     table: dict[str, Any] = {"seq_num": [e["seq_num"] for e in events], "time": [float(e["time"]) for e in events]}
     for key, column in stream.columns.items():
         if column.tabular:
             table[stream.names[key]] = column.stack([event["data"].get(key) for event in events])
         table[f"ts_{stream.names[key]}"] = [float(e.get("timestamps", {}).get(key, e["time"])) for e in events]
-    return pyarrow.table(table)
+    columns = list(table.items())
+    parts = [dict(columns[first : first + _MOST_COLUMNS]) for first in range(0, len(columns), _MOST_COLUMNS)]
+    return {f"internal-{n}" if n else "internal": pyarrow.table(part) for n, part in enumerate(parts)}
 
 
 def _description(stream: Stream) -> Document:
     first, *later = stream.descriptors
-    data_keys = {key: value for key, value in first["data_keys"].items() if key not in stream.columns}
+    data_keys = {} if stream.columns else first["data_keys"]
     for key, column in stream.columns.items():
         described = {"source": "phasescout", **first["data_keys"].get(key, {}), **column.description()}
         data_keys[stream.names[key]] = described

@@ -13,9 +13,11 @@ def catalog(
     """Bring a campaign's databroker catalog up to date, and list its runs."""
     from contextlib import closing
 
+    from tiled.client.container import Container
     from tiled.queries import Key
 
     from phasescout.campaign.catalog import open_catalog, rebuild_catalog
+    from phasescout.campaign.catalog.writer import OUR_MARK
     from phasescout.campaign.folder import Folder
     from phasescout.campaign.log import line
 
@@ -24,8 +26,9 @@ def catalog(
         rebuild_catalog(campaign)
     runs = open_catalog(campaign)
     with closing(runs.context):
-        for uid, run in runs.search(Key("start.phasescout.uid") == campaign.state().uid).items():
-            ending = run.metadata.get("stop", {}).get("exit_status", "none")
-            typer.echo(
-                line("run", {"uid": uid, "plan": run.start.get("plan_name"), "stop": ending, "streams": ",".join(run)})
-            )
+        # A server holds other people's runs too.
+        ours = Container.search(runs, Key(OUR_MARK) == campaign.state().uid)
+        for uid, run in ours.items():
+            stop = run.metadata.get("stop", {}).get("exit_status", "none")
+            fields = {"uid": uid, "plan": run.start.get("plan_name"), "stop": stop, "streams": ",".join(run)}
+            typer.echo(line("run", fields.items()))

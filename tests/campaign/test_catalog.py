@@ -5,57 +5,19 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 from databroker.queries import Key
-from event_model import compose_run, pack_event_page
+from event_model import pack_event_page
 
 from phasescout.campaign import actions, open_catalog
-from phasescout.campaign.catalog import feed_catalog, rebuild_catalog
-from phasescout.campaign.codec import document_key, pack
-from phasescout.campaign.entries import Joined, Opened, Progress, Reading, Steering, Suggestion, Summary
+from phasescout.campaign.catalog import feed_catalog, feeder, rebuild_catalog
+from phasescout.campaign.entries import Joined, Progress, Reading, Steering, Suggestion, Summary
 from phasescout.campaign.errors import InputError, RecordError
-from phasescout.campaign.folder import Folder
-from phasescout.campaign.journal import Journal, Row
-from phasescout.campaign.settings.campaign import settings_from
 from tests.brokers import eventually
-
-
-class Campaign:
-    """Writes a journal as the agent does."""
-
-    def __init__(self, base, **catalog):
-        space = {"axes": [{"name": "T", "min": 0, "max": 1}]}
-        self.settings = settings_from({"name": "night", "space": space, "catalog": catalog}, base)
-        self.folder = Folder(self.settings.folder)
-        self.folder.path.mkdir()
-        self.journal = Journal.create(self.folder.journal)
-        self.write(Opened(time=1.0, uid=str(base), settings=self.settings.as_data(), versions={}))
-
-    def write(self, *entries):
-        self.journal.append([Row.of(entry) for entry in entries])
-
-    def record(self, name, document):
-        self.journal.append([Row("document", document_key(name, document), pack((name, document)))])
-        return document
-
-    def open_run(self, *keys):
-        self.run = compose_run(metadata={"plan_name": "scout", "phasescout": {"uid": self.folder.state().uid}})
-        self.record("start", self.run.start_doc)
-        data_keys = {key: {"source": "test", "dtype": "integer", "shape": []} for key in keys}
-        self.stream = self.run.compose_descriptor("primary", data_keys)
-        self.record("descriptor", self.stream.descriptor_doc)
-
-    def event(self, data, seq_num=None):
-        return self.stream.compose_event(data, dict.fromkeys(data, 2.0), seq_num=seq_num)
-
-    def measure(self, seq_num=None, **data):
-        self.record("event", self.event(data, seq_num))
-
-    def feed(self):
-        feed_catalog(self.folder, self.settings, lambda: False)
+from tests.journals import Campaign, opened
+from tests.pages import snippets
 
 
 @pytest.fixture
@@ -65,21 +27,14 @@ def campaign(tmp_path):
         yield campaign
 
 
-@contextmanager
-def opened(folder):
-    db = open_catalog(folder)
-    with closing(db.context):
-        yield db
-
-
-def test_databroker_reads_back_the_measurements_and_the_decisions(campaign):
+def test_databroker_reads_back_the_measurements_and_the_decisions(campaign, monkeypatch):
     campaign.open_run("T", "intensity", "suggestion_id")
     for n, phase in enumerate(["ice", {"ice": 0.2, "water": 0.8}, "steam"]):
         campaign.write(Suggestion(time=2.0 + n, id=f"s{n}", point={"T": n / 2}, reason="boundary"))
         campaign.measure(T=n / 2, intensity=np.full(3, float(n)), suggestion_id=f"s{n}")
         campaign.write(Reading(time=2.5 + n, id=f"s{n}", point={"T": n / 2}, phase=phase))
         campaign.write(Summary(time=2.6 + n, readings=n + 1, expected_error=0.1 * n or None))
-        campaign.feed()
+    campaign.feed()
     campaign.write(Steering(time=6.0, id="a", action=actions.Rename("ice", "ice Ih")))
     campaign.write(Steering(time=7.0, id="b", action=actions.Retract("s2")))
     campaign.record("stop", campaign.run.compose_stop())
@@ -101,6 +56,10 @@ def test_databroker_reads_back_the_measurements_and_the_decisions(campaign):
         assert agent.stop["reason"] == "budget"
         assert sum(name == "event" for name, _ in agent.documents()) == 12
 
+    monkeypatch.chdir(campaign.folder.path.parent)
+    exec(snippets("catalog.md", "py")[0], page := {})
+    assert page["readings"]["T"].values.tolist() == page["measured"]["T"].values.tolist()
+
     campaign.write(Joined(time=9.0, plan="resumed"))
     with opened(campaign.folder) as db:
         assert "stop" not in db[-2].metadata
@@ -110,7 +69,8 @@ def test_a_retaken_event_replaces_the_earlier_and_a_killed_run_gets_no_stop(camp
     campaign.open_run("frame", "suggestion_id")
     for seq_num, suggestion, value in [(1, "a", 1), (2, "b", 2), (2, "b", 3), (3, "c", 4), (4, "a", 5), (4, "d", 6)]:
         campaign.measure(seq_num, frame=[value, value], suggestion_id=suggestion)
-        campaign.feed()
+        if value in (2, 4):
+            campaign.feed()
     campaign.open_run("x")
     campaign.record("event_page", pack_event_page(campaign.event({"x": 1}, 1), campaign.event({"x": 3}, 3)))
     campaign.feed()
@@ -133,7 +93,8 @@ def test_columns_widen_to_what_the_devices_really_send(campaign):
     campaign.open_run(*rows[0])
     for row in rows:
         campaign.measure(**row)
-        campaign.feed()
+        if row is rows[0]:
+            campaign.feed()
     campaign.record("event", {"uid": "malformed", "descriptor": campaign.stream.descriptor_doc["uid"]})
     campaign.write(Suggestion(time=2.0, id="s", point={"structure": 'Lattice="4 0 0"\nCu 0 0 0'}, reason="hull"))
 
@@ -148,6 +109,24 @@ def test_columns_widen_to_what_the_devices_really_send(campaign):
     np.testing.assert_array_equal(data["vector"], [[1, 0, np.nan], [0.2, 0.3, 0.5], [np.nan] * 3])
 
 
+def test_a_very_wide_stream_is_kept_and_an_impossible_one_holds_up_no_other(campaign, caplog):
+    campaign.open_run("x")
+    campaign.record("event", campaign.event({"x": 1}) | {"timestamps": {"x": "noon"}})
+    wide = {f"motor_{n}": float(n) for n in range(1100)}
+    campaign.open_run(*wide)
+    campaign.measure(**wide)
+    with opened(campaign.folder) as db:
+        assert db[-1].primary.read()["motor_1099"].item() == 1099
+    assert "catalog_skipped" in caplog.text
+
+
+def test_the_last_of_the_disk_is_left_to_the_journal(campaign, caplog, monkeypatch):
+    monkeypatch.setattr(feeder, "_SPARE_BYTES", shutil.disk_usage(campaign.folder.path).total)
+    campaign.feed()
+    assert "Make room" in caplog.text
+    assert not campaign.folder.catalog.exists()
+
+
 def test_a_column_that_is_empty_for_a_long_time_is_read_back(campaign):
     campaign.write(*(Reading(time=2.0 + n, id=str(n), point={"T": 0.5}, phase="a") for n in range(2500)))
     campaign.write(Reading(time=3000.0, id="last", point={"T": 0.5}, phase="a", epsilon=0.25))
@@ -159,10 +138,10 @@ def test_a_live_campaign_is_read_whole_while_it_is_fed(campaign):
     campaign.open_run("n", "frame")
     campaign.measure(n=0, frame=np.zeros(100))
     ended = threading.Event()
-    feeder = threading.Thread(
+    thread = threading.Thread(
         target=feed_catalog, args=(campaign.folder, campaign.settings, lambda: not ended.is_set())
     )
-    feeder.start()
+    thread.start()
     try:
         eventually(campaign.folder.catalog.exists)
         with opened(campaign.folder) as db:
@@ -180,7 +159,7 @@ def test_a_live_campaign_is_read_whole_while_it_is_fed(campaign):
             eventually(grown)
     finally:
         ended.set()
-        feeder.join()
+        thread.join()
     with opened(campaign.folder) as db:
         assert len(db[-1].primary.read()["n"]) == count + 1
 
@@ -190,11 +169,11 @@ def test_a_feeder_killed_halfway_through_a_write_leaves_nothing_wrong(campaign):
     for n in range(300):
         campaign.measure(n=n, frame=np.full(20_000, float(n)))
     script = "import sys; from phasescout.campaign import open_catalog; open_catalog(sys.argv[1])"
-    with subprocess.Popen([sys.executable, "-c", script, campaign.folder.path]) as feeder:
+    with subprocess.Popen([sys.executable, "-c", script, campaign.folder.path]) as process:
         while not any(campaign.folder.catalog.glob("*/arrays/*/primary/frame/c")):
-            assert feeder.poll() is None
+            assert process.poll() is None
             time.sleep(0.01)
-        feeder.kill()
+        process.kill()
     assert b'"writing":true' in (campaign.folder.path / "catalog.json").read_bytes()
 
     with opened(campaign.folder) as db:

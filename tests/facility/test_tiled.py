@@ -1,0 +1,54 @@
+"""A Tiled server in place of the embedded catalog."""
+
+import os
+import sys
+
+import pytest
+from bluesky_tiled_plugins import TiledWriter
+from event_model import compose_run
+from typer.testing import CliRunner
+
+from phasescout.console.cli import app
+from tests.brokers import Server, free_port
+from tests.journals import Campaign, opened
+from tests.pages import snippets
+
+KEY = "0123456789abcdef"
+
+
+@pytest.fixture
+def server(tmp_path):
+    port = free_port()
+    (tmp_path / "tiled.yaml").write_text(snippets("facility/tiled.md", "yaml")[0])
+    command = [sys.executable, "-m", "tiled", "serve", "config", "tiled.yaml", "--host", "127.0.0.1", "--port", port]
+    return Server(command, port, tmp_path, os.environ | {"TILED_SINGLE_USER_API_KEY": KEY})
+
+
+def test_the_server_catches_up_after_an_outage_and_keeps_the_beamlines_own_runs(tmp_path, server, monkeypatch, caplog):
+    monkeypatch.setenv("TILED_KEY", KEY)
+    monkeypatch.setattr("tiled.client.utils.TILED_RETRY_ATTEMPTS", 1)
+    campaign = Campaign(tmp_path, url=f"http://127.0.0.1:{server.port}", api_key_env="TILED_KEY")
+    with campaign.journal:
+        campaign.open_run("frame")
+        campaign.measure(1, frame=[1.0, 1.0])
+        campaign.feed()
+        assert "catalog_behind" in caplog.text
+
+        with server:
+            campaign.feed()
+            campaign.measure(1, frame=[2.0, 2.0])
+            campaign.measure(2, frame=[3.0, 3.0])
+            with opened(campaign.folder) as db:
+                start = compose_run().start_doc
+                TiledWriter(db)("start", start)
+            campaign.record("start", start | {"note": "ours"})
+
+            listed = CliRunner().invoke(app, ["catalog", str(campaign.folder.path), "--rebuild"])
+            assert f"uid={campaign.run.start_doc['uid']} plan=scout stop=none streams=primary" in listed.output
+            with opened(campaign.folder) as db:
+                assert db[-2].primary.read()["frame"].values.tolist() == [[2, 2], [3, 3]]
+                assert [name for name, _ in db[-2].documents()].count("event") == 2
+                assert "note" not in db[-1].start
+    assert not campaign.folder.catalog.exists()
+    assert KEY not in caplog.text
+    assert not any(KEY.encode() in file.read_bytes() for file in campaign.folder.path.iterdir())

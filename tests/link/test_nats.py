@@ -1,0 +1,116 @@
+"""A campaign over a real nats-server."""
+
+import ipaddress
+import random
+import tomllib
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from threading import Timer
+
+import numpy as np
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from phasescout.campaign.errors import InputError
+from phasescout.campaign.raw import find_document
+from phasescout.link.messages import AGENT
+from phasescout.link.pieces import Joiner, cut
+from phasescout.link.transport import connect
+from tests.brokers import NatsServer, eventually
+from tests.pages import snippets
+from tests.rig import Rig, settings_in, true_phase
+
+
+def test_a_broker_that_starts_late_and_is_killed_loses_no_frame_however_large(tmp_path, engine):
+    server = NatsServer(tmp_path)
+    rig = Rig(tmp_path, queue=server.queue)
+    starts = [Timer(0.5, server.start), Timer(0.5, server.start)]
+
+    def sample(point):
+        if len(rig.measured) == 3:
+            starts[0].join()
+            server.kill()
+            starts[1].start()
+        return {"phase": true_phase(point), "frame": np.full(400_000, point["T"])}  # three times the server's cap
+
+    rig.sample = sample
+    with rig.agent():
+        eventually(lambda: "broker_lost" in rig.log)
+        starts[0].start()
+        try:
+            assert engine(rig.plan()).plan_result.ending == "finished"
+        finally:
+            for start in filter(Timer.is_alive, starts):
+                start.join()
+            server.kill()
+
+    assert [reading.point for reading in rig.readings] == rig.measured[-4:]
+    with rig.folder.open() as journal:
+        for reading in rig.readings:
+            frame = find_document(journal, reading.document)[1]["data"]["frame"]
+            np.testing.assert_array_equal(frame, np.full(400_000, reading.point["T"]))
+    assert rig.log.count("broker_back") >= 2
+
+
+def test_a_message_waits_for_its_own_agent_and_reaches_no_namesake(tmp_path):
+    with NatsServer(tmp_path) as server:
+        ours, namesake = (settings_in(tmp_path / name, queue=server.queue) for name in "ab")
+        ours.folder.mkdir(parents=True)
+        namesake.folder.mkdir(parents=True)
+        connect(ours, AGENT).close()
+        with closing(connect(namesake, AGENT)) as other_agent, closing(connect(ours, "plan")) as plan:
+            plan.send(AGENT, b"while you were out")
+            assert other_agent.receive(0.5) is None
+            with closing(connect(ours, AGENT)) as agent:
+                assert eventually(lambda: agent.receive(0.1)) == b"while you were out"
+
+
+def test_tls_and_credentials_are_used_checked_and_never_recorded(tmp_path, engine, monkeypatch):
+    certificate = self_signed(tmp_path / "facility-ca.pem")
+    with NatsServer(tmp_path, "--tls", "--tlscert", certificate, "--tlskey", certificate, scheme="tls") as server:
+        nats = tomllib.loads(snippets("facility/nats.md", "toml")[0])["queue"]["nats"] | {"url": server.url}
+        rig = Rig(tmp_path, queue={"nats": nats})
+        monkeypatch.setenv("NATS_PASSWORD", server.PASSWORD)
+        assert rig.run(engine).ending == "finished"
+
+        with pytest.raises(InputError, match="certificate that is not trusted"):
+            connect(settings_in(tmp_path, queue={"nats": nats | {"ca_file": None}}), AGENT)
+        monkeypatch.setenv("NATS_PASSWORD", "wrong")
+        with pytest.raises(InputError, match="refuses the login"):
+            connect(rig.settings, AGENT)
+        monkeypatch.delenv("NATS_PASSWORD")
+        with pytest.raises(InputError, match="NATS_PASSWORD, which is not set"):
+            connect(rig.settings, AGENT)
+    assert not any(server.PASSWORD.encode() in file.read_bytes() for file in rig.folder.path.iterdir())
+
+
+def test_a_server_without_tls_is_refused_when_tls_was_asked_for(tmp_path):
+    with NatsServer(tmp_path, scheme="tls") as server:
+        settings = settings_in(tmp_path, queue=server.queue | {"key_file": "key"})
+        with pytest.raises(InputError, match="offers no TLS"):
+            connect(settings, AGENT)
+
+
+def test_pieces_join_in_any_order_and_unsigned_ones_are_dropped():
+    shuffler = random.Random(0)
+    frames = [shuffler.randbytes(size) for size in (1, 52, 53, 1000)]
+    pieces = [piece for frame in frames for piece in cut(frame, 100, b"key")]
+    assert max(map(len, pieces)) == 100
+    pieces += [*cut(b"forged", 100, b"another key"), b"", b"junk"]
+    shuffler.shuffle(pieces)
+    assert sorted(filter(None, map(Joiner(b"key").add, pieces))) == sorted(frames)
+
+
+def self_signed(path):
+    """A certificate for 127.0.0.1 with its key, in one file."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=test")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    certificate = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(certificate.public_bytes(pem) + secret)
+    return path
