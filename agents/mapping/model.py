@@ -41,7 +41,7 @@ class PriorMap:
 
 
 class Model(Protocol):
-    """A belief about which phase is where. It is built from the (N, e) points of the map, which span about a unit cube."""
+    """A belief about which phase is where. It is built from the map's (N, e) points, in about a unit cube."""
 
     def fit(self, evidence: Evidence) -> None:
         """Believe `evidence` in place of what came before; this is cheapest when it only adds a few readings."""

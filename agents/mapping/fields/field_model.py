@@ -1,0 +1,121 @@
+"""The default model, which puts the parts together."""
+
+import torch
+from torch import Tensor
+
+from phasescout.agents.mapping.model import Evidence, PriorMap, Reason
+from phasescout.agents.mapping.threads import one_thread
+
+from .acquisition import refinement
+from .chart import Chart
+from .discovery import Hiding
+from .duels import Duels
+from .geometry import face_normals
+from .guide import Guide
+from .readings import Readings
+from .shapes import Shapes
+
+PRICE = 0.12  # share of a hidden region that is credited to the reading that finds it; outlining it takes more
+FORESEEN = 0.3  # share of the hidden regions that a sound predicted map leaves out
+# A vague map has wide near-ties, which the order of the readings could tip. While it is cheap, it is fitted afresh.
+EARLY, VAGUE = 40, 0.08
+CAUTION = 1.3  # the expected error is about right on average; a stop must be right nine times in ten
+LUCK = 0.8  # n readings do not vouch for an error below LUCK / n: a region of that size escapes them half the time
+
+
+class FieldModel:
+    """A `Model` of the map whose (N, e) `points` are given in unit coordinates; docs/model.md explains it."""
+
+    @one_thread()
+    def __init__(self, points: Tensor, seed: int = 0, device: str = "cpu", prior: PriorMap | None = None) -> None:
+        self._device = torch.device(device)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._guide = Guide(prior, points.mean(0).to(self._device), self._generator)
+        self._points, self._places = points, self._guide.locate(points)
+        self._normals = face_normals(self._places.x)
+        self._dimensions = int(torch.linalg.matrix_rank(self._places.x, rtol=1e-6))
+        self._hiding = Hiding(self._places.x, self._normals, self._generator)
+        predicted = self._places.remoteness.shape[1]
+        nothing = Evidence(points[:0], points.new_zeros(0, predicted), points.new_zeros(0, dtype=torch.bool))
+        self._nothing = Readings.merge(nothing, self._device)
+        self._start()
+        self.fit(nothing)
+
+    @one_thread()
+    def fit(self, evidence: Evidence) -> None:
+        """Believe `evidence`. What was worked out before is kept unless a reading has been withdrawn."""
+        readings = Readings.merge(evidence, self._device)
+        if self._guide.adjust(readings):
+            self._places = self._guide.locate(self._points)
+            self._start()
+        elif not readings.extends(self._readings) or (len(self._read) < EARLY and self.expected_error() > VAGUE):
+            self._start()
+
+        added = self._guide.locate(readings.x[len(self._read) :])
+        read = self._read + added
+        self._chart.add(read, readings.new_claims(self._readings))
+        self._survival = self._survival * self._hiding.survival(self._places.x, added.x)
+        self._read, self._readings = read, readings
+        changed = self._duels.update(read, readings, self._chart.new_pairs()) if readings.claims.shape[1] else set()
+        self._chart.refresh(self._duels, changed)
+
+    @one_thread()
+    def probabilities(self, x: Tensor | None = None) -> Tensor:
+        """Return the (m, K) chance of each known phase at the (m, e) points `x`, by default those of the map."""
+        chart, phases = self._chart_at(x), self._readings.claims.shape[1]
+        if not (self._guide.trusted or self._readings.claims.any()):
+            return self._points.new_ones(len(chart.places), phases) / phases
+        table = chart.chances.new_zeros(len(chart.places), phases)
+        return table.scatter_add_(1, chart.contenders.clamp_min(0), chart.chances).cpu()
+
+    @one_thread()
+    def expected_error(self) -> float:
+        """Return the mean chance that a point is in a hidden region, or else is not of its likeliest phase."""
+        hidden = self._hidden(self._chart, self._survival).sum(0).clamp_max(1)
+        unread = float((self._chart.reading < 0).double().mean())
+        doubt = float(1 - ((1 - hidden) * self._chart.chances.amax(1)).mean())
+        return max(doubt, unread * LUCK / max(1, len(self._read)))
+
+    def error_bound(self) -> float:
+        """Return the expected error with a margin."""
+        return CAUTION * self.expected_error()
+
+    @one_thread()
+    def gains(self, candidates: Tensor | None, pending: Tensor, epsilon: Tensor | None) -> Tensor:
+        """Return the (m,) worth of a reading at each candidate, to known boundaries and to discovery together."""
+        chart = self._chart_at(candidates)
+        x = chart.places.x
+        survival = self._survival if candidates is None else self._hiding.survival(x, self._read.x)
+        awaited = self._chart_at(pending) if len(pending) else None
+        if awaited is not None:
+            survival = survival * self._hiding.survival(x, awaited.places.x)
+        epsilon = self._duels.epsilon.expand(len(x)) if epsilon is None else epsilon.to(self._device)
+        refining = refinement(chart, self._chart, awaited, self._duels, epsilon, self._generator)
+        return (refining + PRICE * self._hiding.sizes @ self._hidden(chart, survival)).cpu()
+
+    @one_thread()
+    def reason(self, x: Tensor) -> Reason:
+        """Say what a reading at the (e,) point `x` would be for."""
+        chart = self._chart_at(x[None])
+        if chart.reading[0] >= 0:
+            return "repeat"
+        return "boundary" if 0 < chart.chances.max() < 0.9 else "unexplored"
+
+    def _start(self) -> None:
+        guided = self._guide.trusted
+        self._read, self._readings = self._places[:0], self._nothing
+        self._duels = Duels(Shapes.build(self._normals, self._dimensions, guided), self._read, self._readings)
+        self._chart = Chart(self._places, guided)
+        self._survival = self._hiding.survival(self._places.x, self._read.x)
+
+    def _chart_at(self, x: Tensor | None) -> Chart:
+        if x is None:
+            return self._chart
+        chart = Chart(self._guide.locate(x), self._guide.trusted)
+        chart.add(self._read, self._readings.claims)
+        chart.refresh(self._duels, ())
+        return chart
+
+    def _hidden(self, chart: Chart, survival: Tensor) -> Tensor:
+        hidden = self._hiding.hidden(chart.places.x, survival, chart.chances, int(self._readings.claims.any(0).sum()))
+        return FORESEEN * hidden if self._guide.trusted else hidden
