@@ -34,7 +34,7 @@ class Factor(Protocol):
         """Turn (m, k) numbers spread evenly over [0, 1) into (m, k) rows spread evenly over its own."""
 
     def blend(self, start: Array, end: Array, share: Array) -> Array:
-        """Return the rows nearest to an (m,) share of the way from the (m, k) `start` to the rows `end`."""
+        """Return rows of its own, near an (m,) share of the way from `start` to `end`, both (m, k) and anywhere."""
 
 
 def tidy(values: Array) -> Array:
@@ -165,7 +165,8 @@ class Mixture:
         running[:, -1] = self.parts
         taken = np.diff(running, axis=1, prepend=0)
         fits = ((taken >= self.fewest) & (taken <= self.most)).all(axis=1, keepdims=True)
-        return np.where(fits, self.amounts[np.clip(taken, 0, self.parts)], end)
+        middle = self.draw(np.full((1, len(self.names)), 0.5))
+        return np.where(fits, self.amounts[np.clip(taken, 0, self.parts)], middle)
 
 
 class Samples:
@@ -189,7 +190,7 @@ class Samples:
         return self.values[(uniform[:, 0] * self.size).astype(int)]
 
     def blend(self, start: Array, end: Array, share: Array) -> Array:
-        return np.where(share[:, None] <= 0.5, self.values[self.find(start)], end)
+        return self.values[self.find(np.where(share[:, None] <= 0.5, start, end))]
 
     @cached_property
     def _row_numbers(self) -> dict[bytes, int]:

@@ -160,7 +160,7 @@ class Space:
         return allowed
 
     def blend(self, start: Array, end: Array, share: ArrayLike) -> Array:
-        """Return the (m, d) points of the whole grid nearest to a share of the way from `start` to the points `end`.
+        """Return (m, d) points of the whole grid, near a share of the way from `start` to `end`.
 
         The arguments broadcast to (m, d), so each axis may have its own share. Ask `allows` about the result.
         """

@@ -1,10 +1,12 @@
 """A model in the user's terms: named phases and physical points. It is fitted only when it is asked something."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from phasescout.agents.mapping.fields import FieldModel
@@ -16,6 +18,7 @@ from phasescout.campaign.errors import InputError
 from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.settings.model import Method
 from phasescout.campaign.space import Space
+from phasescout.campaign.travel import JITTER
 
 Array = NDArray[np.float64]
 
@@ -96,6 +99,22 @@ class Belief:
     def _embed(self, points: Array) -> Tensor:
         return torch.from_numpy(self._space.embed(points))
 
+    def _without_jitter(self, rows: Sequence[Array]) -> Array:
+        """Move readbacks onto the points of the map that they all but equal, so that a model knows those as read."""
+        space = self._space
+        points = np.array(rows).reshape(-1, len(space.names))
+        if space.thinned:  # Its grid may well be finer than that.
+            return points
+        apart, nearest = self._tree.query(space.embed(points), p=np.inf)
+        tolerances = dict(zip(space.travel.names, space.travel.tolerance, strict=True))
+        tolerated = np.abs(points - space.points[nearest]) <= [tolerances.get(name, 0.0) for name in space.names]
+        close = (apart <= JITTER) | tolerated.all(axis=1)
+        return np.where(close[:, None], space.points[nearest], points)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self._space.embed(self._space.points))
+
     def _fitted(self) -> Model:
         if self._model is None:
             points = self._embed(self._space.points)
@@ -104,7 +123,7 @@ class Belief:
             else:
                 self._model = FieldModel(points, seed=self._seed, device=self._device, prior=self._prior)
         if self._stale:
-            x = self._embed(np.array([reading.row for reading in self._readings]))
+            x = self._embed(self._without_jitter([reading.row for reading in self._readings]))
             self._model.fit(Evidence(x, *map(torch.from_numpy, likelihood(self._readings, self._phases))))
             self._stale = False
         return self._model

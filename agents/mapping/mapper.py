@@ -18,7 +18,7 @@ from phasescout.agents.mapping.priors import earlier_readings, load_map
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.importing import import_object
 from phasescout.campaign.maps import PhaseMap
-from phasescout.campaign.readings import Proposal, likeliest
+from phasescout.campaign.readings import MAX_PHASES, Proposal, likeliest
 from phasescout.campaign.settings.model import MAX_BATCH, Method, ModelSettings
 from phasescout.campaign.settings.run import Goal
 from phasescout.campaign.settings.space import Region
@@ -28,7 +28,6 @@ Array = NDArray[np.float64]
 T = TypeVar("T")
 
 MAX_READINGS = 20_000
-MAX_PHASES = 250
 REASONS = {
     "boundary": "on an uncertain boundary",
     "unexplored": "in an unexplored region",

@@ -109,7 +109,8 @@ def test_blends_stay_on_the_grid():
     axes = [Dimension("A", max=0.3), Dimension("P", min=1, max=1e4, scale="log", resolution=0.01)]
     space = Space(axes, compositions=[Composition(list("ABC"), resolution=0.001)], map_points=300)
     blends = space.blend(space.points[0], space.points, np.random.default_rng(0).random((300, 1)))
-    for row in blends:
+    outside = space.blend(np.array([[0.1, 0.1, 0.8, 1e5]]), np.array([[0.2, 0.1, 0.7, 1e6]]), 0.5)
+    for row in [*blends, *outside]:
         space.check(space.point(row))
     np.testing.assert_allclose(blends[:, :3].sum(axis=1), 1)
     np.testing.assert_array_equal(space.blend(space.points[0], space.points, 1.0), space.points)

@@ -89,6 +89,14 @@ def test_a_known_id_replaces_its_reading_and_a_retracted_phase_vanishes():
     assert mapper.predict().phases == ("B",)
 
 
+def test_the_jitter_of_a_readback_changes_nothing():
+    exact, jittered = PhaseMapper(SPACE), PhaseMapper(SPACE)
+    readings = measure(PhaseMapper(SPACE), 12).readings
+    exact.ingest(readings)
+    jittered.ingest([reading | {"T": reading["T"] + 0.3} for reading in readings])
+    np.testing.assert_array_equal(exact.predict().probabilities, jittered.predict().probabilities)
+
+
 def test_readings_outside_todays_bounds_still_count():
     narrow = Space([Dimension("x", min=0.45, max=0.55), Dimension("T", min=450, max=900)])
     mapper = PhaseMapper(narrow)
