@@ -119,8 +119,10 @@ class Agent:
             self.record.write(Progress(time=time.time(), activity="stopped", ending=ending, reason=reason))
 
     def check(self, point: Point) -> None:
-        """Raise `InputError` unless the point lies in the space and outside the operator's keep-out regions."""
+        """Raise `InputError` for a point outside the space, in a keep-out region, or behind on a one-way axis."""
         self.learner.check(point)
+        if last := next(filter(self.state.suggestions.__contains__, reversed(self.state.readings)), None):
+            self.space.check_move(self.state.suggestions[last].point, point)
         if isinstance(self.space, Space):
             for region in map(Region, self.state.avoided):
                 if region.contains(self.space.row(point)[None], self.space.names)[0]:
@@ -145,6 +147,8 @@ class Agent:
 
     def _repeat_failures(self) -> None:
         """Try a failed point again, up to `retries` times. One that had no beam does not use up a try."""
+        if isinstance(self.space, Structures):
+            return  # A calculation that failed would fail again, and at length.
         for failed in list(self.state.unrepeated.values()):
             status = self.state.readings[failed.id].status
             attempt = failed.attempt + (status != "no_beam")

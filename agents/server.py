@@ -145,13 +145,13 @@ class _Server:
         if plan != self._state.plans[-1]:
             return Answer(reason="another plan has taken over the campaign", ending="stopped")
         answer = self._agent.answer(ask)
-        if answer.ending is None:
+        if answer.ending is None and (ask.count or self._state.paused):
             activity: Activity = "paused" if self._state.paused else "waiting" if answer.reason else "measuring"
             self._report(activity, answer.reason and f"for {answer.reason}")
         return answer
 
     def _beat(self, heartbeat: Heartbeat) -> None:
-        if heartbeat.awaiting and not self._broken and self._state.progress.ending is None:
+        if heartbeat.awaiting and not (self._broken or self._state.paused or self._state.progress.ending):
             self._report("waiting", f"for {heartbeat.awaiting}")
 
     def _see_off(self, goodbye: Goodbye) -> None:

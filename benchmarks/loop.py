@@ -99,9 +99,8 @@ def long_campaign(readings):
         print("readings  overhead ms (median)  learner ms (mean)  plan MB  agent MB")
         for rows in np.array_split(np.arange(len(overhead)), 5):
             plan, agent = memory[rows[-1]]
-            print(
-                f"{rows[-1] + 2:8} {np.median(overhead[rows]):21.1f} {learner[rows].mean():18.1f} {plan:8.0f} {agent:9.0f}"
-            )
+            times = f"{np.median(overhead[rows]):21.1f} {learner[rows].mean():18.1f}"
+            print(f"{rows[-1] + 2:8} {times} {plan:8.0f} {agent:9.0f}")
 
         began = time.perf_counter()
         tables["stop"], tables["model"] = {"budget": 2 * readings}, {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +16,9 @@ class FolderInUse(InputError):
     """Another process holds one of the campaign's locks."""
 
 
-@dataclass(frozen=True)
 class Folder:
-    path: Path
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
 
     @property
     def journal(self) -> Path:

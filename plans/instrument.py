@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import bluesky.plan_stubs as bps
@@ -17,13 +16,12 @@ from phasescout.campaign.readings import Point
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.settings.run import InstrumentSettings
 from phasescout.link.messages import Layout, Offer
+from phasescout.plans.beam import Beam
 from phasescout.plans.motors import Motors
-from phasescout.plans.waiting import Stopwatch, answered, failures, with_deadline
+from phasescout.plans.waiting import failures, with_deadline
 
 PerStep = Callable[[list[Any], dict[Any, Any], dict[Any, Any]], MsgGenerator[Any]]
 Cleanup = Callable[[], MsgGenerator[Any]]
-
-_BEAM_POLL_SECONDS = 0.2
 
 
 @runtime_checkable
@@ -78,7 +76,7 @@ class Instrument:
                 'a beam signal needs both its device, the plan\'s argument "beam", and its "minimum" in '
                 "[instrument.beam]."
             )
-        self._beam, self._beam_settings = beam, given.beam
+        self.beam = given.beam and Beam(beam, given.beam)
         self._reading_deadline = settings.safety.reading_deadline
         self._ticket = Ticket()
         self._last_point: Point | None = None
@@ -86,10 +84,10 @@ class Instrument:
     def check(self) -> MsgGenerator[Layout]:
         """Check the limits, move nothing, and say where in an event the agent finds the readbacks and the beam."""
         yield from self.motors.check()
-        if self._beam_settings is None:
+        if self.beam is None:
             return Layout(self.motors.keys)
-        key, _ = yield from self._read_beam()
-        return Layout(self.motors.keys, key, self._beam_settings.minimum)
+        key, _ = yield from self.beam.read()
+        return Layout(self.motors.keys, key, self.beam.minimum)
 
     def admit(self, point: Point) -> None:
         """Raise `InputError` unless the point lies in the space and breaks no one-way axis."""
@@ -104,11 +102,10 @@ class Instrument:
         """Move and read. A rewind from anywhere in here starts again with the move."""
         self.admit(offer.point)
         self._ticket.id, self._last_point, positions = offer.id, offer.point, self.positions(offer)
-        yield from self._await_beam(awaiting)
         yield from bps.checkpoint()
         yield from self.motors.move(positions, awaiting)
 
-        readables = [*self.detectors, *([] if self._beam is None else [self._beam]), self._ticket]
+        readables = [*self.detectors, *([self.beam.device] if self.beam else []), self._ticket]
         step = {self.motors.devices[name]: position for name, position in positions.items()}
         names = ", ".join(detector.name for detector in self.detectors)
         awaiting(f"a reading of {names}")
@@ -136,25 +133,6 @@ class Instrument:
     def _read(self, readables: list[Any], step: dict[Any, Any]) -> MsgGenerator[None]:
         # As the cache of positions equals the step, a hook written for Bluesky's scans moves nothing again.
         yield from with_deadline(self._per_step(readables, step, dict(step)), self._reading_deadline)
-
-    def _await_beam(self, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
-        if (beam := self._beam_settings) is None:
-            return
-        steady: Stopwatch | None = None
-        while True:
-            _, value = yield from self._read_beam()
-            if not value >= beam.minimum:
-                steady = Stopwatch()
-            elif steady is None or steady.seconds() >= beam.settle:
-                return
-            awaiting(f"beam: {self._beam.name} must stay at {beam.minimum:g} or more")
-            yield from bps.checkpoint()
-            yield from bps.sleep(_BEAM_POLL_SECONDS)
-
-    def _read_beam(self) -> MsgGenerator[tuple[str, float]]:
-        reading = yield from answered(partial(bps.read, self._beam))
-        key = self._beam.name if self._beam.name in reading else next(iter(reading))
-        return key, float(reading[key]["value"])
 
 
 def _read_once(detectors: list[Any], step: dict[Any, Any], positions: dict[Any, Any]) -> MsgGenerator[Any]:

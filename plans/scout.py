@@ -113,14 +113,17 @@ class _Scouting:
                 with failures() as causes:
                     yield from self._instrument.measure(offer, self._channel.awaiting)
                 self._failed.update((offer.id, reason) for reason in causes)
-                self._channel.awaiting("")
 
     def _ask(self) -> MsgGenerator[Answer]:
         readbacks: dict[str, float] = {}
         # Without them the agent only plans its travel less well; the next move will say what is wrong.
         with failures():
             readbacks = yield from self._instrument.motors.readbacks()
-        count, failed, self._failed = self._workers - len(self._holding), self._failed, {}
+        # Without beam it asks for no point, but it does ask, so that a stop or a time limit still ends the plan.
+        lack = (yield from self._instrument.beam.lack()) if self._instrument.beam else ""
+        self._channel.awaiting(lack)
+        count = 0 if lack else self._workers - len(self._holding)
+        failed, self._failed = self._failed, {}
         ask = Ask(count, readbacks, list(self._holding), failed, self._channel.last_unacknowledged)
         answer = yield from self._exchange(ask)
         assert isinstance(answer, Answer)

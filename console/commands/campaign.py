@@ -87,6 +87,7 @@ def resume(
 ) -> None:
     """Carry on a stopped or killed campaign, with any changes that were made to its campaign file."""
     from phasescout.campaign.settings.campaign import load_settings, recorded_settings
+    from phasescout.console.alloy_demo import finish_training
     from phasescout.console.running import resume_campaign
 
     folder = Folder(directory)
@@ -98,7 +99,7 @@ def resume(
     first: list[Action] = [Continue()] if folder.state().paused else []
     if budget or target_error or time_limit:
         first.append(SetGoal(budget, target_error, time_limit))
-    _finish(folder, resume_campaign(settings, first))
+    _finish(folder, finish_training(settings) or resume_campaign(settings, first))
 
 
 def _load(file: Path, simulate: bool) -> "Settings":

@@ -1,11 +1,12 @@
 import threading
 
 import pytest
+from ophyd import Signal
 
 from phasescout.campaign import InputError, PhaseMap
 from phasescout.campaign import actions as do
 from phasescout.console.steering import start_by_hand, steer
-from tests.rig import PARK, Rig, settings_in, true_phase, wait_for
+from tests.rig import AXES, PARK, Rig, settings_in, true_phase, wait_for
 
 
 @pytest.fixture
@@ -104,3 +105,25 @@ def test_steering_takes_effect_on_the_running_plan(engine, tmp_path):
     assert all(point["T"] < 500 for point in rig.measured[before:])
     assert (results, rig.furnace.position) == ([("stopped", "the operator stopped it")], PARK)
     assert len(rig.readings) == len(rig.measured)
+
+
+def test_a_stop_ends_a_plan_that_is_waiting_for_beam(engine, tmp_path):
+    rig = Rig(tmp_path, instrument={"beam": {"minimum": 100}, "motors": {"T": {"park": PARK}}})
+    plan = threading.Thread(target=engine, args=(rig.plan(beam=Signal(name="ring", value=0.0)),))
+    with rig.agent():
+        plan.start()
+        wait_for(lambda: 'waiting reason="for beam: ring must stay at 100 or more"' in rig.log)
+        steer(rig.folder, do.Stop())
+        plan.join()
+    assert rig.furnace.history == [PARK]
+
+
+def test_not_even_the_operator_takes_a_one_way_axis_back(engine, tmp_path):
+    rig = Rig(tmp_path, space={"axes": [AXES[0], {**AXES[1], "one_way": "up"}]}, model={"batch": 4}, stop={"budget": 1})
+    rig.run(engine)
+    steer(rig.folder, do.Measure({"x": 0.5, "T": 800.0}), do.SetGoal(budget=4))
+    rig.run(engine)
+    assert [point["T"] for point in rig.measured[1:]] == [800] * 3
+    assert len(rig.folder.state().usable) == 4
+    with pytest.raises(InputError, match="only goes up"):
+        steer(rig.folder, do.Measure({"x": 0.5, "T": 500.0}))
