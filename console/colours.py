@@ -67,6 +67,11 @@ def _tinted(rgb: Array) -> Array:
     return 0.72 * rgb + 0.28
 
 
+def ground(has_phases: bool) -> str:
+    """The colour under a map's fields. It shows where three of them meet, and there it must join their lines."""
+    return INK if has_phases else BLANK
+
+
 def scale(name: str, count: int) -> list[str]:
     """`count` colours from pale to dark, so that they keep their order in any kind of sight, and in grey."""
     anchors = {

@@ -126,7 +126,7 @@ class _Sheet:
     @classmethod
     def of(cls, section: Section, rows: int, columns: int, keys: Sequence[str], *, bars: bool) -> "_Sheet":
         scale = 1.25 if rows * columns == 1 else 1.0 if rows == 1 and columns <= 3 else 0.75
-        above = 0.36 + 0.17 * len(_caption_lines(section.caption))
+        above = 0.4 + 0.17 * len(_caption_lines(section.caption))
         if section.triangle:
             width, height, left, below, picture = 4.4 * scale, 3.72 * scale, 0.0, 0.05, 3.4 * scale
         elif section.plane.y is None:
@@ -162,8 +162,8 @@ class _Sheet:
 
     def entitle(self, axes: Axes, heading: str, caption: Sequence[str]) -> None:
         lines = _caption_lines(caption)
-        axes.set_title("\n".join(map(literal, lines)), size=FONT, y=1, pad=5)
-        above = (0, 7 + 12.2 * len(lines))
+        axes.set_title("\n".join(map(literal, lines)), size=FONT, y=1, pad=8)
+        above = (0, 11 + 12.2 * len(lines))
         axes.annotate(heading, (0.5, 1), above, "axes fraction", "offset points", ha="center", size=11, weight="bold")
 
     def _axes(self, figure: Figure, row: int, left: float, width: float, inset: float) -> Axes:

@@ -38,8 +38,7 @@ class PanelDrawing:
         self._marker = 72 * min(inches, 3.8) * scene.marker_size
 
     def phases(self, diagram: shapes.Diagram) -> None:
-        if not diagram.fields:
-            self._fill(shapes.covered(self.section), color=colours.BLANK)
+        self._fill(shapes.covered(self.section), color=colours.ground(bool(diagram.fields)), linewidth=0)
         for field in diagram.fields:
             self._fill(field.rings, color=self.scene.styles[field.phase].tint, linewidth=0.6)
         self._lines([self.section.paper(each.line) for each in diagram.boundaries], linewidths=0.8)
@@ -108,7 +107,7 @@ class PanelDrawing:
     def _tag(self, field: shapes.Field) -> None:
         size = FONT - 1
         # Text is flat, so it may reach a little beyond the largest circle that fits.
-        text = self.scene.tag(field.phase, 2.6 * field.room * self.inches * 72 / (0.6 * size))
+        text = self.scene.tag(field.phase, 2.3 * field.room * self.inches * 72 / (0.62 * size))
         if text:
             halo = [withStroke(linewidth=2.2, foreground="white", alpha=0.85)]
             x, y = self.section.paper(field.middle)

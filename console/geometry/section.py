@@ -62,6 +62,8 @@ class Section:
         points = self.physical(self.raster)
         balances = list(self.frame.balances.values())
         possible = (points[..., balances] >= (self.frame.low - 1e-6 * self.frame.spans)[balances]).all(axis=-1)
+        if self.triangle:
+            possible &= self.raster.sum(axis=-1) <= 1 + 1e-9
         return np.asarray(possible & (self.sample(np.ones(len(self.frame.points))) > 0.5))
 
     def sample(self, values: Array) -> Array:
@@ -123,12 +125,8 @@ class Section:
     @cached_property
     def _weights(self) -> list[csr_array]:
         """The matrices that, one after the other, carry values from the map's points to the pixels."""
-        frame, held, unit, pixels = (
-            self.frame,
-            list(self.held),
-            self._unit(self.frame.points),
-            self._pixels(self.raster),
-        )
+        frame, held = self.frame, list(self.held)
+        unit, pixels = self._unit(frame.points), self._pixels(self.raster)
         if self.plane.y is None:
             return [resampling.along_line(unit[:, self.plane.x], pixels[:, self.plane.x])]
         on_slice = np.flatnonzero((np.abs(unit[:, held] - pixels[0, held]) < 1e-9).all(axis=1))

@@ -8,7 +8,7 @@ from phasescout.console import colours
 from phasescout.console.geometry import shapes, triangle
 from phasescout.console.geometry.frame import Array
 from phasescout.console.geometry.section import Section
-from phasescout.console.page.plots import Plot, axis, coordinates, literal, plot, strokes
+from phasescout.console.page.plots import MARGIN, Plot, axis, coordinates, literal, plot, strokes
 from phasescout.console.scene import Panel, Scene, Shading
 
 WIDTH = 520  # of the phases' picture on a usual screen, in pixels; markers and names are sized for it
@@ -22,7 +22,8 @@ def phases_plot(scene: Scene, section: Section, selected: int | None) -> Plot:
     fields = [_area(section, field.rings, scene.styles[field.phase].tint) for field in diagram.fields]
     samples = {"mode": "markers", "marker": {"size": 2.5, "color": colours.INK, "opacity": 0.4}, "hoverinfo": "skip"}
     traces = [
-        *(fields or [_area(section, shapes.covered(section), colours.BLANK)]),
+        _area(section, shapes.covered(section), colours.ground(bool(fields))) | {"line": {"width": 0}},
+        *fields,
         strokes([section.paper(each.line) for each in diagram.boundaries], 1),
         coordinates(section.samples) | samples,
         *_readings(scene, section, selected),
@@ -106,7 +107,7 @@ def _marks(section: Section, points: Array, marker: Plot, name: str) -> Plot:
 def _tags(scene: Scene, section: Section, diagram: shapes.Diagram) -> Plot:
     return {
         **coordinates(section.paper(np.array([field.middle for field in diagram.fields]).reshape(-1, 2))),
-        "text": [literal(scene.tag(field.phase, field.room * WIDTH / 3.3)) for field in diagram.fields],
+        "text": [literal(scene.tag(field.phase, field.room * WIDTH / 3.6)) for field in diagram.fields],
         "textfont": {"size": 13, "color": "black", "shadow": ", ".join(["0 0 3px white"] * 4)},
         "mode": "text",
         "hoverinfo": "skip",
@@ -122,7 +123,8 @@ def _framed(traces: list[Plot], scene: Scene, section: Section, *, star: int, sm
     traces = [_click_sheet(section), *traces, avoided]
     revision = str(section.plane)  # the reader's zoom stands until the axes change
     if section.triangle is None:
-        return plot([*traces, upcoming], uirevision=revision, **_rectangle(section))
+        margin = MARGIN | {"r": 64} if small else MARGIN  # the same room for each colour bar, whatever its numbers
+        return plot([*traces, upcoming], uirevision=revision, margin=margin, **_rectangle(section))
     lines, numbers, titles = section.triangle.scales()
     annotations = [
         {"text": literal(text), "x": x, "y": y, "textangle": -degrees, "showarrow": False, "font": {"size": size}}

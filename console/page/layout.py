@@ -119,7 +119,7 @@ def _steering() -> list[Component]:
         html.Div(enter, className="for-hand"),
         html.Div(_button("measure", "Measure here next"), className="for-machine"),
     ]
-    number = dcc.Input(id=field_id("reading"), type="number", min=1, step=1, placeholder="click one on the map")
+    number = dcc.Input(id=field_id("reading"), type="number", min=1, step=1, placeholder="or click one")
     correct = [_text("label", list="known-phases", placeholder="phase"), _button("relabel", "Relabel")]
     reading = [
         _labelled("Number", number),

@@ -13,6 +13,7 @@ from phasescout.console.geometry.frame import Array
 Plot: TypeAlias = dict[str, Any]
 
 FONT = {"family": "system-ui, sans-serif", "size": 13, "color": colours.INK}
+MARGIN = {"l": 62, "r": 18, "t": 22, "b": 46}
 CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,
@@ -26,8 +27,7 @@ def literal(text: str) -> str:
 
 
 def plot(traces: Sequence[Plot], **layout: Any) -> Plot:
-    margin = {"l": 62, "r": 18, "t": 22, "b": 46}
-    shared = {"font": FONT, "margin": margin, "showlegend": False, "hovermode": "closest", "hoverdistance": 7}
+    shared = {"font": FONT, "margin": MARGIN, "showlegend": False, "hovermode": "closest", "hoverdistance": 7}
     return {"data": list(traces), "layout": shared | layout}
 
 
@@ -38,7 +38,7 @@ def axis(title: str, *, log: bool = False, limits: Array | None = None, **more: 
         scale["range"] = (np.log10(limits) if log else limits).tolist()
         if log and limits[1] > 50 * limits[0]:
             scale |= {"dtick": 1, "minexponent": 2}
-    return {"title": {"text": literal(title), "standoff": 6}, **look, **scale, **more}
+    return {"title": {"text": literal(title), "standoff": 6, "font": {"size": 13}}, **look, **scale, **more}
 
 
 def coordinates(vertices: Array) -> Plot:

@@ -68,7 +68,7 @@ def test_the_tip_of_a_tetrahedron_is_a_triangle_of_one_phase():
     phase_map, _, _ = sample_map("quaternary")
     [tip] = phase_map.labels[phase_map.points[:, 3] == 1]
     figure = draw_map(phase_map, panels=["phases"], at={"Ni": 1})
-    assert painted(figure, [[0.2, 0.1], [0.8, 0.1]]) == 2 * [Scene.of_map(phase_map).styles[tip].tint]
+    assert painted(figure, [[0.2, 0.1], [0.9, 0.8]]) == [Scene.of_map(phase_map).styles[tip].tint, "#ffffff"]
 
 
 def test_one_of_the_slices_passes_through_the_next_point():
