@@ -54,24 +54,37 @@ def final_phases(classifier: Classifier, patterns: Iterable[Pattern]) -> list[st
     return [likeliest(phase) for phase in phases.values()]
 
 
-def random_references(patterns: Labelled, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """With three references a phase: whether the likeliest single phase is right, and the probability that it has.
+def draw_references(patterns: Labelled, draws: int, seed: int) -> list[np.ndarray]:
+    """For each draw, the places of three random patterns of each phase."""
+    rng, labels = np.random.default_rng(seed), np.array([label for label, _ in patterns])
+    regions = [np.flatnonzero(labels == name) for name in np.unique(labels)]
+    return [np.concatenate([rng.choice(region, 3, replace=False) for region in regions]) for _ in range(draws)]
+
+
+def score_references(patterns: Labelled, draws: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """For each draw and other pattern: whether the likeliest single phase is right, and its probability.
 
     That probability is as reported: what went to a mixture or to a new phase is not given back.
     """
-    rng = np.random.default_rng(seed)
-    labels = np.array([label for label, _ in patterns])
-    names = np.unique(labels).tolist()
+    names = {label for label, _ in patterns}
     right, confidence = [], []
-    for _ in range(draws):
-        chosen = np.concatenate([rng.choice(np.flatnonzero(labels == name), 3, replace=False) for name in names])
+    for chosen in draws:
         classifier = with_references([patterns[index] for index in chosen])
-        for index in np.setdiff1d(np.arange(len(labels)), chosen):
-            phase = classify(classifier, index, patterns[index][1]).phase or {}
+        for index in np.setdiff1d(np.arange(len(patterns)), chosen):
+            label, pattern = patterns[index]
+            phase = classify(classifier, index, pattern).phase or {}
             probability, name = max((phase.get(name, 0.0), name) for name in names)
-            right.append(name == labels[index] and probability > 0)
+            right.append(name == label and probability > 0)
             confidence.append(probability)
-    return np.array(right), np.array(confidence)
+    return np.reshape(right, (len(draws), -1)), np.reshape(confidence, (len(draws), -1))
+
+
+def nearest_cosine(patterns: Labelled, draws: list[np.ndarray]) -> float:
+    """The share that the plainest method gets right, with the same references."""
+    labels = np.array([label for label, _ in patterns])
+    units = np.array([pattern.intensity / np.linalg.norm(pattern.intensity) for _, pattern in patterns])
+    right = [np.delete(labels[chosen][(units @ units[chosen].T).argmax(axis=1)] == labels, chosen) for chosen in draws]
+    return float(np.mean(right))
 
 
 def calibration_error(right: np.ndarray, confidence: np.ndarray, bins: int = 10) -> float:
@@ -118,7 +131,7 @@ def diffractometer_trial(seed: int, count: int = 100) -> dict[str, float]:
     """The `diffraction` demo's alloy at random points, with one reference a phase from a random point of it."""
     rng, sample = np.random.default_rng(seed), PowderDiffractometer(seed)
     cases = []
-    for composition, temperature in rng.uniform([0, 400], [1, 1200], (count, 2)):
+    for composition, temperature in rng.uniform([0, 400], [1, 1000], (count, 2)):
         point = {"x_B": composition, "T_K": temperature}
         data = sample(point)
         cases.append((sample.phase(point), Pattern(data["q"], data["intensity"])))

@@ -104,6 +104,9 @@ def _parse(text: str) -> Pattern:
         for number, line in enumerate(text.splitlines(), 1)
         if line.strip(' \t,;"') and not line.lstrip().startswith(_COMMENTS)
     }
+    # An empty first column, as from a sheet whose table starts in column B, is no missing value.
+    if sum(line[0] in "\t,;" for line in lines.values()) > len(lines) / 2:
+        lines = {number: line.lstrip("\t,;") for number, line in lines.items()}
     middle = list(lines.values())[max(len(lines) - _GLANCE, 0) // 2 :][:_GLANCE]
     # Commas come last, since they may be decimal marks.
     separator = max(";\t ,", key=lambda each: sum(len(_numerals(line, each)) >= 2 for line in middle))
@@ -128,7 +131,7 @@ def _parse(text: str) -> Pattern:
 
 def _numerals(line: str, separator: str) -> list[Numeral]:
     """Up to three numbers with which the line begins."""
-    line = line.partition("#")[0].strip().strip(separator)
+    line = line.partition("#")[0]
     cells = line.split() if separator == " " else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     found = []
     for cell in cells[:3]:

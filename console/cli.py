@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from phasescout.console.commands import campaign, catalog, record, report, steer, suggest, ui
+from phasescout.console.commands import alloy, campaign, catalog, reclassify, record, report, steer, suggest, ui
 from phasescout.console.exits import as_process
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -23,6 +23,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "report": report.report,
         "ui": ui.ui,
         "catalog": catalog.catalog,
+        "reclassify": reclassify.reclassify,
     },
     "Steer": {
         "pause": steer.pause,
@@ -40,6 +41,8 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "suggest": suggest.suggest,
         "start": steer.start,
         "enter": steer.enter,
+        "hand-out": alloy.hand_out,
+        "take-back": alloy.take_back,
     },
 }
 

@@ -15,6 +15,7 @@ from phasescout.agents.classifiers.verdicts import beyond, likelihoods
 
 _HYSTERESIS = 0.1
 _REFINEMENTS = 4
+_PRED = 0.0
 # The distance that a mixture may leave unexplained, as a share of that between distinct phases.
 _MIXTURE_MISFIT = 0.8
 
@@ -47,6 +48,7 @@ def cluster(vectors: Vectors, distances: Array, reach: int, distinct: float, bef
         members[prototypes] = np.eye(len(kept), dtype=bool)
         to_phases = phase_distances(distances, distances, members / members.sum(axis=0))
         members = to_phases.argmin(axis=1)[:, None] == phases
+    to_phases = to_phases + _PRED
     return Clusters(likelihoods(to_phases, to_phases), mixed, found.major, found.minor)
 
 

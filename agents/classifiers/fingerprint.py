@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from phasescout.agents.classifiers.data import Array, Failed, Unclassifiable
 from phasescout.agents.classifiers.patterns import FEWEST_BINS
-from phasescout.agents.classifiers.peaks import Peaks, separate
+from phasescout.agents.classifiers.peaks import Peaks, is_flat, separate
 from phasescout.campaign.readings import Pattern
 
 Vectors: TypeAlias = NDArray[np.float32]
@@ -20,10 +20,8 @@ Vectors: TypeAlias = NDArray[np.float32]
 # Widths are shares of the position on the axis, as strains are.
 _CELL_WIDTH = 0.001
 _BACKGROUND_WIDTH = 0.08
-_COARSE_WIDTH = 0.004
+_COARSE_WIDTH = 0.003
 _FEWEST_CELLS, _MOST_CELLS = 240, 3000
-# The chi-squared of all peaks together, below which they are noise.
-_LEAST_SIGNAL = 100.0
 
 
 class Fingerprint(NamedTuple):
@@ -63,24 +61,23 @@ class Grid:
         """A pattern that has a shape but no peaks, as a melt may, gives constant vectors."""
         covered, peaks = self._peaks(pattern)
         sharp, coarse = np.zeros((2, len(self.weights)))
-        if np.sum((peaks.height / peaks.noise) ** 2 * peaks.samples) > _LEAST_SIGNAL:
+        if peaks is not None:
             # Against their envelope, higher orders count though they are decades weaker than the first.
             envelope = _envelope(peaks, self.step)
             sharp[covered] = peaks.height / np.sqrt(envelope) * self.weights[covered]
             coarse[covered] = peaks.height / envelope * self.weights[covered]
+        elif is_flat(pattern.intensity):
+            raise Unclassifiable("the pattern is empty: it is flat, and no peak rises above its noise")
         else:
-            low, high = np.percentile(peaks.background, [2, 98])
-            if high < 2 * abs(low) + np.median(peaks.noise):
-                raise Unclassifiable("the pattern is empty: it is flat, and no peak rises above its noise")
             sharp[:] = coarse[:] = 1
 
         # The blur lets peaks move a little against each other, as when a lattice expands more along one axis.
-        coarse = gaussian_filter1d(coarse, np.clip(_COARSE_WIDTH / self.step, 2, 4))[::2]
+        coarse = gaussian_filter1d(coarse, np.clip(_COARSE_WIDTH / self.step, 2, 3))[::2]
         # With its mean left in, one pattern that is crowded with peaks would look like any other.
-        coarse -= 0.9 * uniform_filter1d(coarse, len(coarse) // 3)
+        coarse -= 0.97 * uniform_filter1d(coarse, len(coarse) // 3)
         return Fingerprint(_unit(gaussian_filter1d(sharp, 0.7)), _unit(coarse))
 
-    def _peaks(self, pattern: Pattern) -> tuple[slice, Peaks]:
+    def _peaks(self, pattern: Pattern) -> tuple[slice, Peaks | None]:
         """The cells that a pattern covers, and its peaks in them."""
         first, last = np.searchsorted(pattern.axis, self.edges[[0, -1]])
         inside = slice(max(first - 1, 0), last + 1)

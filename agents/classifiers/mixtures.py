@@ -52,7 +52,7 @@ def fit(patterns: Vectors, library: Vectors, phases: Indices, reach: int, scatte
     minor, minor_shift = _best(gains)
     explained = gains[rows, minor, minor_shift] / np.maximum(np.sum(between * rest**2, axis=1), 1e-9)
     # A phase of one peak can be read into any stray line, and almost anything into what it leaves.
-    needed = _LEAST_AMOUNT + scatter + np.maximum(lone[major], lone[minor]) ** 3
+    needed = _LEAST_AMOUNT + scatter + np.maximum(lone[major], lone[minor]) ** 2
     mixed = np.minimum(beyond(explained, _LEAST_EXPLAINED), beyond(amounts[rows, minor, minor_shift], needed))
 
     second = shifts(library[minor], reach)[rows, 2 * reach - minor_shift]

@@ -44,7 +44,7 @@ class Reducer:
             raise Failed(f'every pixel of "{self._settings.frame}" is NaN or masked')
         self._check_saturation(exposures[:, live])
         frame = exposures.mean(axis=0, dtype=np.float64) - (0.0 if dark is None else dark)
-        if not (frame[live] > 0).any():
+        if _holds_only_noise(frame[live]):
             raise Unclassifiable("the frame is empty" + ("" if dark is None else ": nothing rises above the dark"))
         frame[~live] = np.nan
 
@@ -74,6 +74,12 @@ def _exposures(data: Data, key: str) -> NDArray[Any]:
     if frames.ndim < 2:
         raise Failed(f'"{key}" has shape {frames.shape}, where a 2-D frame is needed')
     return frames.reshape(-1, *frames.shape[-2:])
+
+
+def _holds_only_noise(pixels: NDArray[np.float64]) -> bool:
+    """Nothing above zero, or zero on average with no spot. A flat frame above zero is found out by its pattern."""
+    deviation, top = pixels.std(), pixels.max()
+    return bool(top <= 0 or (abs(pixels.mean()) <= 4 * deviation / np.sqrt(len(pixels)) and top <= 7 * deviation))
 
 
 def _read(path: Path | None) -> NDArray[np.float64] | None:
