@@ -81,6 +81,7 @@ def main():
         with campaign.journal:
             for n in range(READINGS):
                 add_reading(campaign, n)
+            clients.embedded(Path(scratch, "warm-up")).context.close()
             ours = cpu_seconds(campaign.feed)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             theirs = cpu_seconds(lambda: with_tiled_writer(campaign, Path(scratch, "peer")))

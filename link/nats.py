@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ _STREAM, _SUBJECTS, _KEEP_SECONDS = "PHASESCOUT", f"phasescout.*.{AGENT}", 60.0
 _FORGET_AGENT_SECONDS = 3600.0
 _MOST_UNSENT = 256
 _POLL_SECONDS = 0.02
+_LINGER_SECONDS = 0.5
 
 
 class NatsTransport:
@@ -53,7 +55,14 @@ class NatsTransport:
         return self.inbox.get(timeout)
 
     def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._linger(), self._connection.loop).result()
         self._connection.close()
+
+    async def _linger(self) -> None:
+        """The agent's last reply is sent just before it closes."""
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while self._unsent and self.inbox.trouble is None and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _enqueue(self, to: str, frame: bytes) -> None:
         if len(self._unsent) < _MOST_UNSENT:

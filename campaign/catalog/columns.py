@@ -30,7 +30,7 @@ class Column:
 
     def joined(self, other: "Column") -> "Column":
         """The column that holds the values of both. Numbers that are absent or short are made up with NaN."""
-        if self == other:
+        if self is other or self == other:
             return self
         if _TEXT in (self.dtype, other.dtype) and not (self.shape or other.shape):
             return Column(_TEXT)
@@ -46,6 +46,8 @@ class Column:
         """The values along a new first axis."""
         if self.dtype == _TEXT:
             return np.array([_as_text(value) for value in values], dtype=object)
+        if self.tabular:
+            return np.array(values, self.dtype)
         stacked = np.full((len(values), *self.shape), np.nan if self.dtype.kind == "f" else 0, self.dtype)
         for row, value in enumerate(values):
             if (numbers := _as_numbers(value)) is not None and numbers.ndim == len(self.shape):
@@ -58,7 +60,12 @@ class Column:
         return {"dtype": kind, "dtype_numpy": self.dtype.str, "shape": list(self.shape)}
 
 
+_USUAL: dict[type, Column] = {float: Column(np.dtype(float)), str: Column(_TEXT), bool: Column(np.dtype(bool))}
+
+
 def column_for(value: Any) -> Column:
+    if (usual := _USUAL.get(type(value))) is not None and value == value:  # Only NaN differs from itself.
+        return usual
     if (numbers := _as_numbers(np.nan if value is None else value)) is None:
         return Column(_TEXT)
     if not numbers.size or (not numbers.shape and numbers.dtype.kind in "uf"):

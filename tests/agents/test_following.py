@@ -5,20 +5,26 @@ import pickle
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import bluesky.plans as bp
 import confluent_kafka
 import nats
 import pytest
 import zmq
+from zmq.auth import create_certificates, load_certificate
 
+from phasescout.campaign.actions import Stop
 from phasescout.campaign.codec import pack
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.raw import documents
+from phasescout.campaign.settings.queue import ZmqSource
+from phasescout.console.running import run_campaign
+from phasescout.console.steering import steer
 from phasescout.devices import SimulationDetector
 from phasescout.link import channel
 from phasescout.link.kafka import configuration
+from phasescout.link.source import open_source
 from tests.brokers import KafkaCluster, NatsServer, eventually
 from tests.pages import snippets
 from tests.rig import Rig, settings_in, true_phase
@@ -134,6 +140,34 @@ def test_a_listener_maps_a_scan_across_its_restart_and_names_the_gaps(tmp_path, 
     assert rig.folder.map.exists()
     with pytest.raises(InputError, match="moves nothing"):
         engine(rig.plan())
+
+
+def test_a_listener_may_begin_with_what_the_broker_has_kept_and_ends_when_stopped(tmp_path, engine, broker):
+    queue, publish = broker
+    rig = Rig(tmp_path, queue={"documents": queue["documents"] | {"start": "earliest"}}, listen=LISTEN, stop={})
+    engine(scan(rig), publish)
+    with ThreadPoolExecutor(1) as thread:
+        listening = thread.submit(run_campaign, rig.settings)
+        try:
+            eventually(lambda: rig.folder.map.exists() and len(rig.readings) == 6)
+        finally:
+            steer(rig.folder, Stop())
+        assert listening.result() == "stopped"
+    assert len(rig.furnace.history) == 6  # The scan's own moves, and no parking.
+
+
+def test_a_proxy_under_curve_is_heard(tmp_path):
+    (server_public, server_secret), (_, client_secret) = (create_certificates(tmp_path, name) for name in "ab")
+    with zmq.Context() as context, context.socket(zmq.XPUB) as proxy:
+        proxy.curve_publickey, proxy.curve_secretkey = load_certificate(server_secret)
+        proxy.curve_server = True
+        address = f"tcp://127.0.0.1:{proxy.bind_to_random_port('tcp://127.0.0.1')}"
+        settings = ZmqSource(address, "xpd", server_key_file=server_public, key_file=client_secret)
+        with closing(open_source(settings, {})) as source:
+            assert proxy.poll(60_000)
+            for prefix in (b"xpd2", b"xpd"):
+                proxy.send(prefix + b" start " + pack({"uid": prefix}))
+            assert source.inbox.get(60).packed == pack(("start", {"uid": b"xpd"}))
 
 
 def test_a_listener_hears_nats_subjects_that_no_stream_keeps(tmp_path, engine):

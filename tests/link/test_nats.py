@@ -86,6 +86,22 @@ def test_tls_and_credentials_are_used_checked_and_never_recorded(tmp_path, engin
     assert not any(server.PASSWORD.encode() in file.read_bytes() for file in rig.folder.path.iterdir())
 
 
+def test_a_client_certificate_is_presented(tmp_path):
+    certificate = str(self_signed(tmp_path / "both.pem"))
+    options = "--tlsverify", "--tlscert", certificate, "--tlskey", certificate, "--tlscacert", certificate
+    with NatsServer(tmp_path, *options, scheme="tls") as server:
+        nats = server.queue["nats"] | {"ca_file": certificate, "cert_file": certificate}
+        with closing(connect(settings_in(tmp_path, queue={"nats": nats, "key_file": "key"}), AGENT)) as agent:
+            eventually(lambda: agent.inbox.trouble is None)
+
+
+def test_a_server_without_jetstream_is_named(tmp_path):
+    server = NatsServer(tmp_path)
+    server.command.remove("-js")
+    with server, pytest.raises(InputError, match="Start it with -js"):
+        connect(settings_in(tmp_path, queue=server.queue | {"key_file": "key"}), AGENT)
+
+
 def test_a_server_without_tls_is_refused_when_tls_was_asked_for(tmp_path):
     with NatsServer(tmp_path, scheme="tls") as server:
         settings = settings_in(tmp_path, queue=server.queue | {"key_file": "key"})
