@@ -27,21 +27,21 @@ def reclassify(source: Folder, settings: Settings) -> Folder:
     settings = replace(settings, simulated=earlier.simulated, listen=earlier.listen)
     folder = begin(settings)
     with open_agent(settings) as agent, source.open() as journal:
-        entered = None
+        entered: actions.Enter | None = None
         for _, item in heapq.merge(journal.rows("document"), journal.entries(), key=lambda pair: pair[0]):
             match item:
                 case Row():
                     agent.take(item.body)
-                case Steering(action=actions.Enter() as entered):
-                    pass  # Its reading is the next entry.
+                case Steering(action=actions.Enter() as action):
+                    entered = action  # Its reading is the next entry.
                 case Reading(document=None) if entered is not None and entered.data:
                     _classify_entered(agent, item, entered)
                     entered = None
                 case Suggestion() | Withdrawal() | Reading(document=None):
                     agent.record.write(_restamped(item))
-        for number, action in source.state().corrections.items():
-            if isinstance(action, actions.Retract | actions.Avoid):
-                agent.record.write(Steering(time=time.time(), id=f"carried-{number}", action=action))
+        for number, correction in source.state().corrections.items():
+            if isinstance(correction, actions.Retract | actions.Avoid):
+                agent.record.write(Steering(time=time.time(), id=f"carried-{number}", action=correction))
         agent.publish()
         agent.end("finished", f"classified again from {source.path.name}")
     return folder

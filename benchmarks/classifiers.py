@@ -2,13 +2,15 @@
 
     python -m benchmarks.classifiers DATA_FOLDER [--only references made-up loop speed]
 
-Times are CPU time on one core. `loop` runs ten whole campaigns, each with its plan, queue and agent.
+Times are CPU time on one core. `loop` runs twenty whole campaigns, each with its plan, queue and agent.
 """
 
 import argparse
+import io
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +20,17 @@ from threadpoolctl import threadpool_limits
 from benchmarks import pattern_trials as trials
 from benchmarks.synthetic_patterns import INSTRUMENTS, CrowdedPowder
 from phasescout.agents.classifiers import Classifier, build_classifier
+from phasescout.agents.opening import begin
+from phasescout.campaign.actions import Measure
 from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.readings import Pattern, likeliest
 from phasescout.campaign.settings.campaign import settings_from
 from phasescout.campaign.settings.classifier import DiscoverSettings
 from phasescout.campaign.tables import write_table
-from phasescout.console.running import run_campaign
+from phasescout.console.running import resume_campaign
 
 DRAWS = 100
-# The defaults were chosen with made-up materials of seeds below 3, and campaigns of seeds from 100.
+# The defaults were chosen with made-up materials of seeds below 10.
 MATERIALS, CAMPAIGNS = range(10, 20), range(10)
 
 
@@ -57,30 +61,36 @@ def made_up(_: Path) -> None:
 
 
 def loop(data: Path) -> None:
-    file = data / "measured" / "fe_ga_pd_xrd.npz"
-    spread = trials.Measured.load(file)
-    scores = []
-    for seed in CAMPAIGNS:
-        with tempfile.TemporaryDirectory() as scratch:
-            with (Path(scratch) / "points.csv").open("w", newline="") as table:
-                write_table(table, spread.axes, spread.points.tolist())
-            campaign = {
-                "name": "spread",
-                "space": {"table": "points.csv"},
-                "classifier": {"kind": "discover"},
-                "model": {"seed": seed},
-                "stop": {"budget": 40},
-                "simulation": {"patterns": file},
-                "catalog": {"enabled": False},
-            }
-            settings = settings_from(campaign, Path(scratch))
-            if (ending := run_campaign(settings)) != "finished":
-                raise RuntimeError(f"the campaign of seed {seed} ended as {ending}")
-            phase_map = PhaseMap.load(settings.folder / "map.npz")
-        _, rows = KDTree(phase_map.points).query(spread.points)
-        scores.append(trials.fowlkes_mallows(phase_map.labels[rows].tolist(), [name for name, _ in spread.patterns]))
     print("Fe-Ga-Pd with no references: the map's Fowlkes-Mallows index after 40 of 278 points (goal 0.85)")
-    print(f"mean {np.mean(scores):.3f}; by seed", *(f"{score:.2f}" for score in scores))
+    # Left to itself, the mapper takes much the same path with every seed, so random starts say more of the method.
+    for start, random_points in (("the mapper's own start", 0), ("two random points first", 2)):
+        scores = [_campaign(data / "measured" / "fe_ga_pd_xrd.npz", seed, random_points) for seed in CAMPAIGNS]
+        print(f"{start:26}mean {np.mean(scores):.3f}; by seed", *(f"{score:.2f}" for score in scores), flush=True)
+
+
+def _campaign(file: Path, seed: int, random_points: int) -> float:
+    spread = trials.Measured.load(file)
+    starts = np.random.default_rng(seed).choice(spread.points, random_points, replace=False).tolist()
+    campaign = {
+        "name": "spread",
+        "space": {"table": "points.csv"},
+        "classifier": {"kind": "discover"},
+        "model": {"seed": seed},
+        "stop": {"budget": 40},
+        "simulation": {"patterns": file},
+        "catalog": {"enabled": False},
+    }
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+        with (Path(scratch) / "points.csv").open("w", newline="") as table:
+            write_table(table, spread.axes, spread.points.tolist())
+        settings = settings_from(campaign, Path(scratch))
+        folder = begin(settings)
+        resume_campaign(settings, [Measure(dict(zip(spread.axes, point, strict=True))) for point in starts])
+        if (count := len(folder.state().readings)) != 40:
+            raise RuntimeError(f"the campaign of seed {seed} took {count} readings")
+        phase_map = PhaseMap.load(folder.map)
+    _, rows = KDTree(phase_map.points).query(spread.points)
+    return trials.fowlkes_mallows(phase_map.labels[rows].tolist(), [name for name, _ in spread.patterns])
 
 
 def speed(_: Path) -> None:

@@ -113,7 +113,14 @@ def made_up_trial(instrument: Instrument, repeats: int = 5) -> dict[str, float]:
 
     def share_right(cases: Labelled) -> float:
         found = final_phases(with_references(references), [pattern for _, pattern in cases])
-        return float(np.mean([name.startswith("new-") if true == unknown else name == true for name, (true, _) in zip(found, cases, strict=True)]))
+        return float(
+            np.mean(
+                [
+                    name.startswith("new-") if true == unknown else name == true
+                    for name, (true, _) in zip(found, cases, strict=True)
+                ]
+            )
+        )
 
     pure = [(name, instrument.measure({name: 1})) for name in known for _ in range(repeats)]
     novel = [(unknown, instrument.measure({unknown: 1})) for _ in range(repeats)]

@@ -132,7 +132,9 @@ def _parse(text: str) -> Pattern:
 def _numerals(line: str, separator: str) -> list[Numeral]:
     """Up to three numbers with which the line begins."""
     line = line.partition("#")[0]
-    cells = line.split() if separator == " " else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    cells = (
+        line.split() if separator == " " else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    )
     found = []
     for cell in cells[:3]:
         number = numeral(cell.strip().strip('"'))

@@ -15,7 +15,8 @@ from phasescout.agents.classifiers.verdicts import beyond, likelihoods
 
 _HYSTERESIS = 0.1
 _REFINEMENTS = 4
-_PRED = 0.0
+# Noisy patterns must differ by more: by so many times the distance between nearest neighbours.
+_SCATTERS = 2.0
 # The distance that a mixture may leave unexplained, as a share of that between distinct phases.
 _MIXTURE_MISFIT = 0.8
 
@@ -35,7 +36,7 @@ def cluster(vectors: Vectors, distances: Array, reach: int, distinct: float, bef
 
     `distances` is (M, M). `before` (M,) numbers the phases that the patterns had, with -1 for none.
     """
-    groups = _link(distances, distinct, before)
+    groups = _link(distances, distinct + _SCATTERS * _scatter(distances, distinct), before)
     purest = np.array([_purest(distances, groups == group) for group in range(groups.max() + 1)])
     kept = _unmixed(vectors[purest], reach, _MIXTURE_MISFIT * distinct)
     prototypes, phases = purest[kept], np.arange(len(kept))
@@ -48,29 +49,32 @@ def cluster(vectors: Vectors, distances: Array, reach: int, distinct: float, bef
         members[prototypes] = np.eye(len(kept), dtype=bool)
         to_phases = phase_distances(distances, distances, members / members.sum(axis=0))
         members = to_phases.argmin(axis=1)[:, None] == phases
-    to_phases = to_phases + _PRED
     return Clusters(likelihoods(to_phases, to_phases), mixed, found.major, found.minor)
 
 
-def _link(distances: Array, distinct: float, before: Indices) -> Indices:
-    """Average linkage, up to `distinct` beyond the scatter that noise puts between nearest neighbours."""
+def _scatter(distances: Array, distinct: float) -> float:
+    """The distance that noise and texture put between nearest neighbours of one phase."""
+    nearest = np.min(distances + np.eye(len(distances)), axis=1)
+    return float(nearest[nearest < distinct].mean()) if (nearest < distinct).any() else 0.0
+
+
+def _link(distances: Array, threshold: float, before: Indices) -> Indices:
+    """Groups by average linkage, numbered from 0."""
     if len(distances) == 1:
         return np.zeros(1, np.intp)
-    nearest = np.partition(distances, 1, axis=1)[:, 1]
-    scatter = nearest[nearest < distinct].mean() if (nearest < distinct).any() else 0.0
     # What was together or apart is inclined to stay so, or a borderline phase would come and go with each reading.
     inclination = np.where(before[:, None] == before, 1 - _HYSTERESIS, 1 + _HYSTERESIS)
     inclination[before < 0] = inclination[:, before < 0] = 1
     tree = linkage(squareform(distances * inclination, checks=False), "average")
-    groups: Indices = fcluster(tree, distinct + 1.5 * scatter, "distance").astype(np.intp) - 1
+    groups: Indices = fcluster(tree, threshold, "distance").astype(np.intp) - 1
     return groups
 
 
 def _purest(distances: Array, inside: NDArray[np.bool_]) -> int:
-    """The most central among those of a group that are least like the other groups, and so hold least of them."""
+    """The most central among the few of a group that are least like the other groups, and so hold least of them."""
     members = np.flatnonzero(inside)
     remoteness = distances[members] @ ~inside
-    outer = members[remoteness >= np.quantile(remoteness, 0.6)]
+    outer = members[np.argsort(-remoteness, kind="stable")[: min(len(members) * 2 // 5 + 1, 5)]]
     return int(outer[distances[np.ix_(outer, outer)].sum(axis=1).argmin()])
 
 

@@ -46,8 +46,8 @@ class Exemplars:
         self._readings |= vectors
         readings, stacked = np.array(list(vectors), dtype=object), np.array(list(vectors.values()))
         _, phases = np.unique([names[reading] for reading in readings], return_inverse=True)
-        nearest, chosen = np.full(len(readings), np.inf), []
-        leaders = np.zeros(len(readings), int)
+        nearest, leaders = np.full(len(readings), np.inf), np.zeros(len(readings), int)
+        chosen: list[int] = []
         while len(chosen) < min(max(CAPACITY, phases.max() + 1), len(readings)):
             chosen.append(farthest := int(nearest.argmax()))
             distance = np.where(phases == phases[farthest], 1 - stacked @ stacked[farthest], np.inf)

@@ -101,7 +101,8 @@ def _envelope(peaks: Peaks, step: float) -> Array:
 
 
 def _sample_numbers(positions: Array, axis: Array) -> Array:
-    return np.interp(positions, axis, np.arange(len(axis), dtype=float))
+    numbers: Array = np.interp(positions, axis, np.arange(len(axis), dtype=float))
+    return numbers
 
 
 def _unit(vector: Array) -> Vectors:

@@ -36,11 +36,9 @@ class Function:
 
     def judge(self, reading: str, data: Data) -> Classification:
         for key in self.keys:
-            given = value(data, key)
             # A comparison with NaN is simply false, so a function would pass it on as its last phase.
-            if isinstance(given, float | np.floating) or (np.ndim(given) and np.asarray(given).dtype.kind == "f"):
-                if np.isnan(given).all():
-                    raise Failed(f'"{key}" is NaN')
+            if _is_nan(value(data, key)):
+                raise Failed(f'"{key}" is NaN')
         what = f"the result of {self._function.path}"
         match result := self._function(data):
             case None:
@@ -94,6 +92,12 @@ def _probabilities(names: Sequence[str], given: Any, what: str) -> dict[str, flo
     if abs(vector.sum() - 1) > _SUM_TOLERANCE:
         raise Failed(f"{what} is no probability vector: it sums to {vector.sum():g}, not 1")
     return dict(zip(names, (vector / math.fsum(vector)).tolist(), strict=True))
+
+
+def _is_nan(given: Any) -> bool:
+    """Whether it is NaN throughout. An array may have gaps, which are the function's to handle."""
+    floats = isinstance(given, float | np.floating) or (isinstance(given, np.ndarray) and given.dtype.kind == "f")
+    return bool(floats and np.size(given) and np.isnan(given).all())
 
 
 def _as_epsilon(epsilon: float, what: str) -> float:

@@ -43,10 +43,11 @@ class Library:
         lone = np.maximum(matching.loneness(coarse), self._lone)
         pure = likelihoods(self._to_phases(sharp, self._sharp, lone), self._to_phases(coarse, self._coarse, lone))
         found = mixtures.fit(coarse, self._coarse.vectors, self._phases, self._coarse.reach, self._scatter)
-        major, minor, mixed, pair_distance, single_distance = (each.item() for each in found)
-        mixture = mixture_name(self.names[self._phases[major]], self.names[self._phases[minor]], known=self.names)
-        distance = min(pair_distance, single_distance) if mixed > 0.5 else single_distance
-        return blended(named(self.names, pure[0]), mixture, mixed), distance
+        major, minor = (self.names[self._phases[part.item()]] for part in (found.major, found.minor))
+        mixed, distance = found.mixed.item(), found.single_distance.item()
+        if mixed > 0.5:
+            distance = min(distance, found.pair_distance.item())
+        return blended(named(self.names, pure[0]), mixture_name(major, minor, self.names), mixed), distance
 
     def _to_phases(self, vector: Vectors, view: _View, lone: Array) -> Array:
         to_references = matching.distances(vector, view.vectors, view.reach, lone)

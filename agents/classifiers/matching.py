@@ -13,7 +13,6 @@ from scipy.ndimage import maximum_filter1d
 from phasescout.agents.classifiers.data import Array
 from phasescout.agents.classifiers.fingerprint import Vectors
 
-_EP = 2
 Indices: TypeAlias = NDArray[np.intp]
 
 
@@ -39,7 +38,7 @@ def loneness(coarse: Vectors) -> Array:
     Any lone peak can be shifted onto any other, whereas three that agree on one strain are evidence.
     """
     tops = (coarse == maximum_filter1d(coarse, 7)) & (coarse > 0)
-    strengths = np.where(tops, coarse, 0).astype(float) ** _EP
+    strengths = np.where(tops, coarse, 0).astype(float) ** 2
     count = strengths.sum(axis=-1) ** 2 / (strengths**2).sum(axis=-1)
     lone: Array = np.clip((3 - count) / 2, 0.02, 1)
     return lone

@@ -12,7 +12,9 @@ FEWEST_BINS = 16
 
 def pattern_in(data: Data, settings: PatternSettings) -> Pattern:
     """The part of the pattern that lies in the settings' range, on a rising axis."""
-    axis, intensity = (numbers(value(data, key), f'"{key}"').astype(float) for key in (settings.axis, settings.intensity))
+    axis, intensity = (
+        numbers(value(data, key), f'"{key}"').astype(float) for key in (settings.axis, settings.intensity)
+    )
     if intensity.size == 0:
         raise Unclassifiable(f'the pattern is empty: "{settings.intensity}" has no values')
     if intensity.ndim != 1 or axis.shape != intensity.shape:

@@ -1,4 +1,4 @@
-"""Rules on scalars. Each scalar is an independent Gaussian, and a phase's probability is the mass that its rules take."""
+"""Rules on scalars. Each is an independent Gaussian, and a phase's probability is the mass that its rules take."""
 
 import math
 from collections import defaultdict
@@ -32,7 +32,9 @@ class Rules:
         self.keys = (*self._uncertainty, *(key for key in self._uncertainty.values() if isinstance(key, str)))
 
     def judge(self, reading: str, data: Data) -> Classification:
-        scalars = {key: Gaussian(scalar(data, key), _deviation(data, given)) for key, given in self._uncertainty.items()}
+        scalars = {
+            key: Gaussian(scalar(data, key), _deviation(data, given)) for key, given in self._uncertainty.items()
+        }
         masses = phase_masses(self._rules, scalars)
         covered = sum(masses.values())
         if covered < 0.5:

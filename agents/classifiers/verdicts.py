@@ -31,7 +31,7 @@ def beyond(value: Array | float, threshold: Array | float) -> Array:
 
 
 def named(names: Sequence[str], probabilities: Array) -> dict[str, float]:
-    kept = np.flatnonzero(probabilities >= min(_LEAST_PROBABILITY, probabilities.max()))
+    kept = np.flatnonzero(probabilities >= min(_LEAST_PROBABILITY, probabilities.max())).tolist()
     total = probabilities[kept].sum()
     return {names[place]: float(probabilities[place] / total) for place in kept}
 

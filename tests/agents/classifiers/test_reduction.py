@@ -120,7 +120,10 @@ def test_a_given_saturation_level_counts():
 
 
 def test_a_frame_without_beam_says_nothing_of_the_point():
-    assert verdict(DiscoverSettings(reduction=reducing(), monitor=MONITOR), image=np.zeros(SHAPE), I0=0).status == "no_beam"
+    assert (
+        verdict(DiscoverSettings(reduction=reducing(), monitor=MONITOR), image=np.zeros(SHAPE), I0=0).status
+        == "no_beam"
+    )
 
 
 @pytest.mark.parametrize(("dtype", "gap", "masked"), [(np.uint32, 2**32 - 1, False), (np.uint16, 65535, True)])

@@ -90,7 +90,9 @@ def test_one_structure_with_two_lattice_constants_is_two_phases(powder):
 def test_scattering_without_peaks_is_a_phase():
     instrument = SmallAngle(0)
     references = [("solution", instrument.measure({})), ("lamellar", instrument.measure({"lamellar": 1}))]
-    assert trials.final_phases(with_references(references), [instrument.measure({}) for _ in range(5)]) == ["solution"] * 5
+    assert (
+        trials.final_phases(with_references(references), [instrument.measure({}) for _ in range(5)]) == ["solution"] * 5
+    )
 
 
 @pytest.mark.parametrize("kind", INSTRUMENTS)

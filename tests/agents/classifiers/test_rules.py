@@ -70,7 +70,12 @@ def test_a_reading_that_no_rule_covers_is_unclassifiable():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"M": np.nan}, '"M" is NaN'), ({"Q": "high"}, "not numbers"), ({"Q": [1, 2]}, "one number"), ({"dM": -1}, "negative")],
+    [
+        ({"M": np.nan}, '"M" is NaN'),
+        ({"Q": "high"}, "not numbers"),
+        ({"Q": [1, 2]}, "one number"),
+        ({"dM": -1}, "negative"),
+    ],
 )
 def test_bad_values_never_fall_through_to_the_last_rule(change, cause):
     result = verdict(rules(MAGNET, uncertainty={"M": "dM"}), **{"Q": 0, "M": 0, "dM": 0, **change})
