@@ -58,7 +58,7 @@ class Record:
                 log("operator", n=len(state.steering), **msgspec.to_builtins(entry.action))
             case Summary() if entry.expected_error is not None:
                 log("model", n=entry.readings, expected_error=state.error_text(entry.expected_error))
-            case Progress():
+            case Progress() if entry.activity != "measuring":  # The suggestion's line says as much.
                 level = logging.ERROR if entry.ending in ("halted", "silent") else logging.INFO
                 log(entry.activity, level=level, ending=entry.ending, reason=entry.reason or None)
 
@@ -71,7 +71,8 @@ class Record:
             _log_at("reading", which, reading.point, {k: v for k, v in reading.values.items() if isinstance(v, float)})
         else:
             phase = likeliest(reading.phase)
-            _log_at("reading", which, reading.point, {"phase": phase, "p": reading.probability})
+            chance = reading.probability and round(reading.probability, 3)
+            _log_at("reading", which, reading.point, {"phase": phase, "p": chance})
             if phase not in self._phases_seen:
                 self._phases_seen.add(phase)
                 log("new_phase", phase=phase, n=which["n"])

@@ -11,12 +11,12 @@ import time
 import pytest
 
 
-def eventually(condition, seconds=90.0):
+def eventually(condition, seconds=120.0):
     """Wait until the condition gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {condition}"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return value
 
 

@@ -1,6 +1,5 @@
 """A small campaign with real parts: simulated ophyd devices, and the agent in a thread behind its socket."""
 
-import time
 from contextlib import contextmanager
 from threading import Event, Thread
 
@@ -38,14 +37,6 @@ def settings_in(path, **tables):
     }
     safety = {"agent_deadline": 120, "beam_retry": 0.05, "notify": "tests.rig:notify", **tables.pop("safety", {})}
     return settings_from({**defaults, "safety": safety, **tables}, path)
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return value
 
 
 class Rig:

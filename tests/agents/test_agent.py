@@ -9,7 +9,8 @@ from phasescout.campaign import InputError, PhaseMap
 from phasescout.campaign.codec import pack
 from phasescout.link.messages import AGENT, Delivery, Envelope, encode
 from phasescout.link.transport import connect
-from tests.rig import AXES, PARK, Rig, settings_in, true_phase, wait_for
+from tests.brokers import eventually
+from tests.rig import AXES, PARK, Rig, settings_in, true_phase
 
 
 def test_the_log_has_one_line_for_each_event(engine, tmp_path):
@@ -48,7 +49,7 @@ def test_a_restarted_agent_rejoins_the_running_plan(engine, tmp_path):
     plan = threading.Thread(target=engine, args=(rig.plan(),))
     with rig.agent():
         plan.start()
-        wait_for(lambda: len(rig.measured) == 3)
+        eventually(lambda: len(rig.measured) == 3)
     go_on.set()
     with rig.agent():
         plan.join()
@@ -86,10 +87,10 @@ def test_stray_bytes_and_broken_documents_are_logged_and_skipped(engine, tmp_pat
     frames = [b"junk", *(encode(Envelope("rig", "", "stray", 0, Delivery(each))) for each in documents)]
     with rig.agent():
         stray = connect(rig.settings, "stray")
-        wait_for(lambda: rig.folder.queue_address.exists())
+        eventually(lambda: rig.folder.queue_address.exists())
         for frame in frames:
             stray.send(AGENT, frame)
-        wait_for(lambda: rig.log.count(" WARNING ") == 4)
+        eventually(lambda: rig.log.count(" WARNING ") == 4)
         stray.close()
         assert engine(rig.plan()).plan_result.ending == "finished"
 

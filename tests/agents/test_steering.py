@@ -6,7 +6,8 @@ from ophyd import Signal
 from phasescout.campaign import InputError, PhaseMap
 from phasescout.campaign import actions as do
 from phasescout.console.steering import start_by_hand, steer
-from tests.rig import AXES, PARK, Rig, settings_in, true_phase, wait_for
+from tests.brokers import eventually
+from tests.rig import AXES, PARK, Rig, settings_in, true_phase
 
 
 @pytest.fixture
@@ -91,14 +92,14 @@ def test_steering_takes_effect_on_the_running_plan(engine, tmp_path):
     plan = threading.Thread(target=lambda: results.append(engine(rig.plan()).plan_result))
     with rig.agent():
         plan.start()
-        wait_for(lambda: len(rig.measured) >= 2)
+        eventually(lambda: len(rig.measured) >= 2)
         steer(rig.folder, do.Pause())
-        wait_for(lambda: rig.folder.state().progress.activity == "paused")
+        eventually(lambda: rig.folder.state().progress.activity == "paused")
         before = len(rig.measured)
         steer(rig.folder, do.Avoid({"T": (500.0, 800.0)}), do.Measure({"x": 0.25, "T": 410.0}))
         assert len(rig.measured) == before
         steer(rig.folder, do.Continue())
-        wait_for(lambda: len(rig.measured) >= before + 3)
+        eventually(lambda: len(rig.measured) >= before + 3)
         steer(rig.folder, do.Stop())
         plan.join()
     assert rig.measured[before] == {"x": 0.25, "T": 410.0}
@@ -112,7 +113,7 @@ def test_a_stop_ends_a_plan_that_is_waiting_for_beam(engine, tmp_path):
     plan = threading.Thread(target=engine, args=(rig.plan(beam=Signal(name="ring", value=0.0)),))
     with rig.agent():
         plan.start()
-        wait_for(lambda: 'waiting reason="for beam: ring must stay at 100 or more"' in rig.log)
+        eventually(lambda: 'waiting reason="for beam: ring must stay at 100 or more"' in rig.log)
         steer(rig.folder, do.Stop())
         plan.join()
     assert rig.furnace.history == [PARK]

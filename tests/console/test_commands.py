@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from phasescout.campaign import Folder, open_catalog
-from tests.rig import wait_for
+from tests.brokers import eventually
 
 COMMAND = [sys.executable, "-P", "-m", "phasescout.console"]
 BEAMLINE = """
@@ -84,9 +84,9 @@ def started(*arguments):
 
 
 def await_more(folder, count=2):
-    wait_for(lambda: folder.log.exists())
+    eventually(lambda: folder.log.exists())
     before = len(folder.state().readings)
-    wait_for(lambda: len(folder.state().readings) >= before + count)
+    eventually(lambda: len(folder.state().readings) >= before + count)
 
 
 def moves(campaign):
@@ -162,7 +162,7 @@ def test_a_night_of_crashes_loses_nothing_and_ends_parked(campaign):
         assert "restarting process=agent" in folder.log.read_text()
         for process in [*psutil.Process(run.pid).children(), run]:
             process.kill()
-    wait_for(lambda: not folder.has_writer())
+    eventually(lambda: not folder.has_writer())
     assert "no agent is running" in status(folder.path)["reason"]
     before = exported(folder.path)
 
@@ -178,7 +178,7 @@ def test_a_night_of_crashes_loses_nothing_and_ends_parked(campaign):
     with started("resume", folder.path) as run:
         await_more(folder)
         phasescout("measure", folder.path, "T=444.4")
-        wait_for(lambda: 444.4 in moves(campaign))
+        eventually(lambda: 444.4 in moves(campaign))
         phasescout("stop", folder.path)
         assert run.wait() == 3
     after = exported(folder.path)
@@ -193,7 +193,7 @@ def test_an_agent_whose_plan_is_killed_tells_a_person_and_ends(campaign):
     with started("run", campaign) as run:
         await_more(folder)
         run.kill()
-    wait_for(lambda: campaign.with_name("told").exists() and not folder.has_writer())
+    eventually(lambda: campaign.with_name("told").exists() and not folder.has_writer())
     assert "may not be parked" in folder.log.read_text()
 
 

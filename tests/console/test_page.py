@@ -14,10 +14,10 @@ from phasescout.campaign.codec import pack
 from phasescout.campaign.journal import Row
 from phasescout.campaign.readings import Pattern
 from phasescout.console.scene import Scene
+from tests.brokers import eventually
 from tests.console import browsing
 from tests.console.browsing import click_at, fill, pixel, press, selector, served, shows, tab, traces
 from tests.console.sample_maps import append, reading, sample_folder
-from tests.rig import wait_for
 
 MARKUP = '<img src=x onerror="throw 1"><b>$a_1$</b> %{x}'
 LIVE = """
@@ -88,7 +88,7 @@ def test_a_live_campaign_is_watched_and_steered(browser, tmp_path):
 def steer_live(page, folder):
     page.wait_for_selector("#phases path.point")
     seen = len(drawn_readings(page))
-    wait_for(lambda: len(drawn_readings(page)) > max(seen, 2))
+    eventually(lambda: len(drawn_readings(page)) > max(seen, 2))
     shows(page, "#log", "reading")
     press(page, "pause", "action 1")
     shows(page, "#activity", "paused")
@@ -103,27 +103,27 @@ def steer_live(page, folder):
         readings = enumerate(folder.state().readings.values(), 1)
         return next((n for n, each in readings if each.point == pytest.approx({"T_K": 212.5, "P_MPa": 0.37})), None)
 
-    number = wait_for(requested)
+    number = eventually(requested)
     press(page, "pause", "action 4")
-    was = wait_for(lambda: drawn_readings(page).get(number))
+    was = eventually(lambda: drawn_readings(page).get(number))
 
     click_at(page, 212.5, 0.37)
     shows(page, "#verdict", "T_K = 212.5, P_MPa = 0.37")
     fill(page, label="glass")
     press(page, "relabel", "action 5")
-    wait_for(lambda: drawn_readings(page)[number] == "glass")
+    eventually(lambda: drawn_readings(page)[number] == "glass")
     tint = Scene.of_folder(folder).styles["glass"].tint
-    wait_for(lambda: tint in [trace.get("fill") for trace in traces(page)])
+    eventually(lambda: tint in [trace.get("fill") for trace in traces(page)])
     assert "glass" in PhaseMap.load(folder.map).labels
     press(page, "undo", "action 6")
-    wait_for(lambda: drawn_readings(page)[number] == was and tint not in [each.get("fill") for each in traces(page)])
+    eventually(lambda: drawn_readings(page)[number] == was and tint not in [each.get("fill") for each in traces(page)])
 
     page.click("#phases [data-val=select]")
     page.mouse.move(*pixel(page, 300, 1))
     page.mouse.down()
     page.mouse.move(*pixel(page, 340, 100), steps=3)
     page.mouse.up()
-    wait_for(lambda: field_value(page, "high-1"))
+    eventually(lambda: field_value(page, "high-1"))
     press(page, "avoid", "action 7")
     [region] = folder.state().avoided
     assert [*region["T_K"], *region["P_MPa"]] == pytest.approx([300, 340, 1, 100], rel=0.05)
@@ -148,14 +148,14 @@ def test_a_campaign_by_hand_starts_from_the_form_and_runs(browser, tmp_path):
         for number in range(1, 5):
             [suggestion] = folder.state().outstanding.values()
             expected = suggestion.point["T"]
-            wait_for(lambda: float(field_value(page, "point-0") or "nan") == expected)  # noqa: B023
+            eventually(lambda: float(field_value(page, "point-0") or "nan") == expected)  # noqa: B023
             typed.append((expected, "solid" if expected < 640 else MARKUP))
             fill(page, phase=typed[-1][1], certainty=90)
             press(page, "enter", f"action {number}")
             assert suggestion.id in folder.state().readings
         fill(page, point_0=899.5, phase=MARKUP, certainty="")
         press(page, "enter", "action 5")
-        wait_for(lambda: len(drawn_readings(page)) == 5)
+        eventually(lambda: len(drawn_readings(page)) == 5)
 
         shows(page, "#legend", MARKUP[:30])
         shows(page, "#actions", MARKUP)
@@ -170,10 +170,10 @@ def test_a_campaign_by_hand_starts_from_the_form_and_runs(browser, tmp_path):
         page.get_by_role("option", name=MARKUP).click()
         fill(page, new="liquid")
         press(page, "rename", "action 6")
-        wait_for(lambda: drawn_readings(page)[5] == "liquid")
+        eventually(lambda: drawn_readings(page)[5] == "liquid")
         assert [trace["colour"] for trace in traces(page) if trace["name"] == "liquid"] == [colour]
         press(page, "retract", "action 7")
-        wait_for(lambda: drawn_readings(page)[5] == "not used")
+        eventually(lambda: drawn_readings(page)[5] == "not used")
     readings = [(each.point["T"], each.phase, each.epsilon) for each in folder.state().classified.values()]
     assert readings == [*((*each, pytest.approx(0.1)) for each in typed), (899.5, MARKUP, None)]
 
@@ -188,13 +188,13 @@ def test_three_axes_are_sliced_and_a_reading_shows_its_raw_data(browser, recorde
         page.locator(".slider:visible [role=slider]").press("Home")
         page.locator(".slider:visible [role=slider]").press("PageUp")
         shows(page, ".slicing", "H = 4.5 T")
-        wait_for(lambda: not page.is_checked("#follow input"))
+        eventually(lambda: not page.is_checked("#follow input"))
 
         q, point = np.linspace(1, 4, 50), {"x_Zn": 0.52, "T": 611.0, "H": 4.5}
         event = Row("document", "event:e", pack(["event", {"data": {"monitor": 1234.5}}]))
         taken = reading("new", {**point, "phase": {"FCC": 0.7, "HCP": 0.3}}, document="event:e")
         append(folder, event, raw.pattern_row("new", Pattern(q, np.sin(q))), taken)
-        wait_for(lambda: drawn_readings(page).get(21) == "FCC")
+        eventually(lambda: drawn_readings(page).get(21) == "FCC")
         click_at(page, 0.52, 611)
         shows(page, "#verdict", re.compile(r"FCC70\.0%"))
         shows(page, "#raw", "monitor1234.5")

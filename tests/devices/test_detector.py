@@ -9,7 +9,7 @@ import pytest
 from ophyd import Signal
 
 from phasescout.devices import SimMotor, SimulationDetector
-from tests.rig import wait_for
+from tests.brokers import eventually
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_prefetched_points_are_read_in_the_order_that_they_finish_and_computed_o
         for x in (2, 1):
             assert not detector.ready({"x": x})
             gates[x].set()
-            wait_for(lambda x=x: detector.ready({"x": x}))
+            eventually(lambda x=x: detector.ready({"x": x}))
             motor.set(x)
             assert measured(detector) == {"square": x**2}
         assert sorted(calls) == [1, 2]

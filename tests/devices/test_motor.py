@@ -7,7 +7,7 @@ import pytest
 from ophyd.utils import LimitError
 
 from phasescout.devices import SimMotor
-from tests.rig import wait_for
+from tests.brokers import eventually
 
 
 def test_arrives_at_once_by_default_and_reads_back_a_float():
@@ -47,7 +47,7 @@ def test_takes_its_time_in_each_direction_and_then_settles():
 def test_stops_part_way(success):
     motor = SimMotor(name="x", limits=(0, 1000), speed=1)
     status = motor.set(1000)
-    wait_for(lambda: motor.position > 0)
+    eventually(lambda: motor.position > 0)
     motor.stop(success=success)
     stopped_at = motor.position
     time.sleep(0.1)
@@ -66,7 +66,7 @@ def test_a_move_that_times_out_stops_the_motor():
     motor = SimMotor(name="x", speed=1)
     with pytest.raises(TimeoutError):
         motor.move(1000, timeout=0.05)
-    wait_for(lambda: not motor.moving)
+    eventually(lambda: not motor.moving)
 
 
 def test_scans_in_a_run_engine_with_documents_that_are_plain_json(engine):

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from phasescout.devices.workers import LocalWorkers
+from tests.brokers import eventually
 from tests.devices import jobs
-from tests.rig import wait_for
 
 
 def ended(pid):
@@ -37,7 +37,7 @@ def test_a_point_that_kills_every_worker_fails_alone():
 def test_cancelling_ends_a_running_job(tmp_path):
     workers, note = LocalWorkers(1), tmp_path / "pid"
     running, queued = workers.submit(jobs.hang, note), workers.submit(os.getpid)
-    pid = int(wait_for(lambda: note.exists() and note.read_text()))
+    pid = int(eventually(lambda: note.exists() and note.read_text()))
     workers.shutdown(cancel_futures=True)
     assert "shut down" in str(running.exception())
     assert queued.cancelled()
@@ -53,7 +53,7 @@ def test_workers_do_not_outlive_a_killed_parent(tmp_path, pytestconfig):
     command = [sys.executable, "-c", code, note]
     with subprocess.Popen(command, cwd=pytestconfig.rootpath, stderr=subprocess.DEVNULL) as parent:
         try:
-            pid = int(wait_for(lambda: note.exists() and note.read_text()))
+            pid = int(eventually(lambda: note.exists() and note.read_text()))
         finally:
             parent.kill()
-    wait_for(lambda: ended(pid))
+    eventually(lambda: ended(pid))

@@ -16,7 +16,8 @@ from phasescout.devices import SimMotor
 from phasescout.plans import motors as motors_module
 from phasescout.plans import scout
 from tests import rig as rig_module
-from tests.rig import AXES, PARK, Rig, true_phase, wait_for
+from tests.brokers import eventually
+from tests.rig import AXES, PARK, Rig, true_phase
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +39,7 @@ def test_a_campaign_is_one_run_whose_documents_all_reach_the_journal(engine, tmp
         assert [document["uid"] for *_, document in documents(journal)] == [each["uid"] for _, each in emitted]
     assert json.loads(json.dumps(emitted[0][1]))["sample"] == "wedge"
     assert rig.furnace.position == PARK
-    assert wait_for(lambda: notified) == [("finished", "rig: the budget of 8 readings is spent")]
+    assert eventually(lambda: notified) == [("finished", "rig: the budget of 8 readings is spent")]
 
 
 def test_the_plan_may_start_before_the_agent(engine, tmp_path):
@@ -148,7 +149,7 @@ def test_a_move_that_only_claims_success_is_retried_skipped_and_at_last_halts(en
     assert first.point == retry.point != other.point
     assert f"T reads {first.point['T'] - 60:g} after a move to {first.point['T']:g}" in first.reason
     assert rig.measured == []
-    assert outcome.ending == wait_for(lambda: notified)[0][0] == rig.folder.state().progress.ending == "halted"
+    assert outcome.ending == eventually(lambda: notified)[0][0] == rig.folder.state().progress.ending == "halted"
     assert rig.furnace.history[-1] == PARK
 
 
@@ -220,7 +221,7 @@ def test_when_the_agent_falls_silent_the_plan_parks_and_ends(engine, tmp_path, n
     outcome = engine(rig.plan(cleanup=lambda: cleaned.append(rig.furnace.position) or bps.null())).plan_result
     assert outcome == ("silent", "the agent was silent for 0.4 s")
     assert (rig.furnace.history, cleaned) == ([700, PARK], [PARK])
-    assert wait_for(lambda: notified)[0][0] == "silent"
+    assert eventually(lambda: notified)[0][0] == "silent"
     assert "the plan holds still" in caplog.text
 
 
