@@ -87,7 +87,9 @@ def _enter(agent: Agent, action: actions.Enter, intake: Intake) -> None:
         raise InputError("A reading needs either a phase, or data to classify.")
     key = action.suggestion or f"{state.uid[:6]}-entered-{len(state.steering) + 1}"
     # A sample that was measured counts wherever it lies, so the limits do not apply.
-    point = dict(agent.space.point(agent.space.row(action.point))) if isinstance(agent.space, Space) else action.point
+    point = action.point
+    if isinstance(agent.space, Space):
+        point = dict(agent.space.point(agent.space.row(point)))
     reading = Reading(time=time.time(), id=key, point=point, phase=action.phase, epsilon=action.epsilon)
     if action.phase is None:
         intake.add(reading, lambda: action.data)

@@ -58,7 +58,7 @@ def _encode(value: Any) -> Any:
 def _decode(value: dict[Any, Any]) -> Any:
     if b"nd" not in value:
         return value
-    if not isinstance(value[b"type"], str | bytes) or (dtype := np.dtype(value[b"type"])).kind not in _PLAIN_KINDS:
+    if not isinstance(value[b"type"], str) or (dtype := np.dtype(value[b"type"])).kind not in _PLAIN_KINDS:
         raise ValueError("arrays of objects or records are refused")
     array = np.frombuffer(value[b"data"], dtype)
     shape = value[b"shape"] if value[b"nd"] else ()

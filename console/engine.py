@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from bluesky import RunEngine, RunEngineInterrupted
-from bluesky.run_engine import TransitionError
+from bluesky.run_engine import TransitionError  # type: ignore[attr-defined]
 from bluesky.utils import DuringTask, MsgGenerator
 
 from phasescout.plans import Outcome

@@ -49,7 +49,7 @@ def _device(name: str, settings: DeviceSettings, default_class: str) -> Any:
     try:
         if settings.epics:
             device = device(settings.epics, name=name)
-        elif inspect.isclass(device):
+        elif isinstance(device, type):
             device = device(name=name)
         if hasattr(device, "wait_for_connection"):
             device.wait_for_connection(timeout=_CONNECT_SECONDS)

@@ -45,7 +45,8 @@ def made_up_sample(settings: Settings, simulation: SimulationSettings, space: Sp
             keys = classifier.keys or ("value",)
             values = {phase: dict.fromkeys(keys, place / 2) for place, phase in enumerate(PHASES)}
         case DiscoverSettings():
-            q = np.linspace(*classifier.range or (1, 7), BINS)
+            low, high = classifier.range or (1, 7)
+            q = np.linspace(low, high, BINS)
             values = {phase: {classifier.axis: q, classifier.intensity: made_up_pattern(q, rng)} for phase in PHASES}
             counted = [classifier.intensity]
         case ReferencesSettings():

@@ -76,7 +76,7 @@ class Instrument:
                 'a beam signal needs both its device, the plan\'s argument "beam", and its "minimum" in '
                 "[instrument.beam]."
             )
-        self.beam = given.beam and Beam(beam, given.beam)
+        self.beam = Beam(beam, given.beam) if given.beam else None
         self._reading_deadline = settings.safety.reading_deadline
         self._ticket = Ticket()
         self._last_point: Point | None = None

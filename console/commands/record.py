@@ -67,7 +67,7 @@ def export(directory: CampaignFolder) -> None:
     rows = (
         [
             *(reading.point.get(name) for name in axes),
-            reading.phase and likeliest(reading.phase),
+            likeliest(reading.phase) if reading.phase else None,
             reading.probability,
             reading.epsilon,
             "retracted" if reading.id in state.retracted else reading.status,
