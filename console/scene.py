@@ -85,6 +85,7 @@ class Scene:
         next_points: Iterable[Mapping[str, Any]] = (),
     ) -> Self:
         """Readings are `{axis: value, "phase": ...}`, as `PhaseMapper.ingest` takes them, or the journal's."""
+        given: list[Mapping[str, Any]]
         given = [{**each.point, "phase": each.phase} if isinstance(each, Reading) else each for each in readings]
         labels = [likeliest(each["phase"]) if each.get("phase") else "" for each in given]
         wanted = list(next_points)

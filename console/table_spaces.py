@@ -47,7 +47,7 @@ def _range(text: str, table: Table) -> Dimension:
     name, _, numbers = text.rpartition("=")
     try:
         low, high, *step = map(float, numbers.split(":"))
-        resolution = step[0] if step else None
+        (resolution,) = tuple(step) or (None,)
     except ValueError:
         raise InputError(f"--range {text}: write it as AXIS=LOW:HIGH or AXIS=LOW:HIGH:STEP, as T_K=300:900.") from None
     places = matching(table.names, name.strip())
