@@ -78,6 +78,7 @@ def _campaign(file: Path, seed: int, random_points: int) -> float:
         "model": {"seed": seed},
         "stop": {"budget": 40},
         "simulation": {"patterns": file},
+        "simulated": True,
         "catalog": {"enabled": False},
     }
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):

@@ -16,7 +16,7 @@ from phasescout.agents.classifiers.verdicts import beyond, likelihoods
 _HYSTERESIS = 0.1
 _REFINEMENTS = 4
 # Noisy patterns must differ by more: by so many times the distance between nearest neighbours.
-_SCATTERS = 2.0
+_SCATTERS = 2.5
 # The distance that a mixture may leave unexplained, as a share of that between distinct phases.
 _MIXTURE_MISFIT = 0.8
 
@@ -55,7 +55,9 @@ def cluster(vectors: Vectors, distances: Array, reach: int, distinct: float, bef
 def _scatter(distances: Array, distinct: float) -> float:
     """The distance that noise and texture put between nearest neighbours of one phase."""
     nearest = np.min(distances + np.eye(len(distances)), axis=1)
-    return float(nearest[nearest < distinct].mean()) if (nearest < distinct).any() else 0.0
+    close = nearest[nearest < distinct]
+    # Shrunk while they are few: the first close pairs may be a mixture and its parts.
+    return float(close.sum() / (len(close) + 8))
 
 
 def _link(distances: Array, threshold: float, before: Indices) -> Indices:

@@ -1,6 +1,6 @@
 """Phases found among the patterns as they arrive, under names that last."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
@@ -98,14 +98,14 @@ class Discovery:
         ]
 
     def _name(self, clusters: Clusters, before: list[str]) -> list[str]:
-        """Each name goes to the cluster with most of its readings. In a tie, the older name lives on."""
-        votes: Counter[tuple[int, str]] = Counter()
+        """Each name goes to the cluster with most of its pure readings."""
+        votes: dict[tuple[int, str], float] = defaultdict(float)
         for place, number in enumerate(clusters.pure.argmax(axis=1).tolist()):
             if before[place] and "+" not in before[place]:
                 pure = 1 - clusters.mixed[place]
-                votes[number, before[place]] += round(1000 * pure) * len(self._exemplars.groups[place])
+                votes[number, before[place]] += pure * len(self._exemplars.groups[place])
         names: dict[int, str] = {}
-        for (number, name), _ in votes.most_common():
+        for number, name in sorted(votes, key=lambda pair: -votes[pair]):
             if number not in names and name not in names.values():
                 names[number] = name
         return [names.get(number) or self._new_name() for number in range(clusters.pure.shape[1])]

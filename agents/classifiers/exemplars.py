@@ -19,7 +19,6 @@ class Exemplars:
         self.groups: list[list[str]] = []
         self.vectors: Vectors = np.empty((0, cells), np.float32)
         self.distances: Array = np.empty((0, 0))
-        self._lone: Array = np.empty(0)
         self._readings: dict[str, Vectors] = {}
 
     def add(self, reading: str, vector: Vectors) -> None:
@@ -61,13 +60,12 @@ class Exemplars:
         vector = self._readings[group[0]][None]
         self.groups.append(group)
         self.vectors = np.concatenate([self.vectors, vector])
-        self._lone = np.concatenate([self._lone, matching.loneness(vector)])
         self.distances = np.pad(self.distances, (0, 1))
-        row = matching.distances(vector, self.vectors, self.reach, np.maximum(self._lone, self._lone[-1]))
+        row = matching.distances(vector, self.vectors, self.reach, matching.doubts(vector, self.vectors, self.reach))
         self.distances[-1] = self.distances[:, -1] = row[0]
         self.distances[-1, -1] = 0
 
     def _delete(self, place: int) -> None:
         del self.groups[place]
-        self.vectors, self._lone = np.delete(self.vectors, place, axis=0), np.delete(self._lone, place)
+        self.vectors = np.delete(self.vectors, place, axis=0)
         self.distances = np.delete(np.delete(self.distances, place, axis=0), place, axis=1)

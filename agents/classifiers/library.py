@@ -23,8 +23,6 @@ class _View(NamedTuple):
 
 
 class Library:
-    """`variety` is how far apart two references of one phase lie: a pattern may stray as far and be nothing new."""
-
     def __init__(self, known: Sequence[KnownPattern], grid: Grid) -> None:
         self._grid = grid
         self.names = list(dict.fromkeys(each.phase for each in known))
@@ -32,16 +30,18 @@ class Library:
         members = self._phases[:, None] == np.arange(len(self.names))
         self._membership = members / members.sum(axis=0)
         sharp, coarse = map(np.array, zip(*(self._fingerprint(each) for each in known), strict=True))
-        self._lone = matching.loneness(coarse)
-        self._sharp, self._coarse = self._view(sharp, grid.reach), self._view(coarse, grid.coarse_reach)
+        self._sharp, self._coarse = self._views(sharp, coarse)
         self._scatter = float(matching.spreads(self._coarse.among, self._membership).mean())
-        self.variety = float(min(self._coarse.among.max(), 0.6))
+
+    def limit(self, distinct: float) -> float:
+        """The distance beyond which a pattern is new. References that vary within a phase widen it."""
+        return max(distinct, min(float(self._coarse.among.max()), 0.6)) + self._scatter
 
     def match(self, pattern: Pattern) -> tuple[dict[str, float], float]:
         """The probabilities of the phases and of their likeliest mixture, and the distance that neither explains."""
         sharp, coarse = (vector[None] for vector in self._grid.fingerprint(pattern))
-        lone = np.maximum(matching.loneness(coarse), self._lone)
-        pure = likelihoods(self._to_phases(sharp, self._sharp, lone), self._to_phases(coarse, self._coarse, lone))
+        doubt = matching.doubts(coarse, self._coarse.vectors, self._coarse.reach)
+        pure = likelihoods(self._to_phases(sharp, self._sharp, doubt), self._to_phases(coarse, self._coarse, doubt))
         found = mixtures.fit(coarse, self._coarse.vectors, self._phases, self._coarse.reach, self._scatter)
         major, minor = (self.names[self._phases[part.item()]] for part in (found.major, found.minor))
         mixed, distance = found.mixed.item(), found.single_distance.item()
@@ -49,17 +49,19 @@ class Library:
             distance = min(distance, found.pair_distance.item())
         return blended(named(self.names, pure[0]), mixture_name(major, minor, self.names), mixed), distance
 
-    def _to_phases(self, vector: Vectors, view: _View, lone: Array) -> Array:
-        to_references = matching.distances(vector, view.vectors, view.reach, lone)
+    def _to_phases(self, vector: Vectors, view: _View, doubt: Array) -> Array:
+        to_references = matching.distances(vector, view.vectors, view.reach, doubt)
         return matching.phase_distances(to_references, view.among, self._membership)
 
-    def _view(self, vectors: Vectors, reach: int) -> _View:
-        among = np.zeros((len(vectors), len(vectors)))
+    def _views(self, sharp: Vectors, coarse: Vectors) -> tuple[_View, _View]:
+        shape, grid = (len(sharp), len(sharp)), self._grid
+        views = _View(sharp, grid.reach, np.zeros(shape)), _View(coarse, grid.coarse_reach, np.zeros(shape))
         for phase in range(len(self.names)):
             own = np.flatnonzero(self._phases == phase)
-            lone = np.maximum.outer(self._lone[own], self._lone[own])
-            among[np.ix_(own, own)] = matching.distances(vectors[own], vectors[own], reach, lone)
-        return _View(vectors, reach, among)
+            doubt = matching.doubts(coarse[own], coarse[own], grid.coarse_reach)
+            for vectors, reach, among in views:
+                among[np.ix_(own, own)] = matching.distances(vectors[own], vectors[own], reach, doubt)
+        return views
 
     def _fingerprint(self, known: KnownPattern) -> Fingerprint:
         try:

@@ -15,6 +15,9 @@ from phasescout.agents.classifiers.fingerprint import Vectors
 
 Indices: TypeAlias = NDArray[np.intp]
 
+# Even a sure shift costs a little, so that of two references with one structure the nearer wins.
+_LEAST_DOUBT = 0.01
+
 
 def shifts(vectors: Vectors, reach: int) -> Vectors:
     """(N, 2 reach + 1, G), as a view. Place `reach` is the vector itself."""
@@ -40,8 +43,24 @@ def loneness(coarse: Vectors) -> Array:
     tops = (coarse == maximum_filter1d(coarse, 7)) & (coarse > 0)
     strengths = np.where(tops, coarse, 0).astype(float) ** 2
     count = strengths.sum(axis=-1) ** 2 / (strengths**2).sum(axis=-1)
-    lone: Array = np.clip((3 - count) / 2, 0.02, 1)
+    lone: Array = np.clip((3 - count) / 2, _LEAST_DOUBT, 1)
     return lone
+
+
+def doubts(patterns: Vectors, library: Vectors, reach: int) -> Array:
+    """(N, R), from coarse fingerprints: how far the best shift of each pair rests on one peak alone.
+
+    The doubt is lifted where the lesser peaks, however weak, agree at that shift better than at none.
+    """
+    lone = np.maximum.outer(loneness(patterns), loneness(library))
+    if lone.max() < 0.1:
+        return lone
+    best = cosines(patterns, library, reach).argmax(axis=2)
+    lesser = cosines(_without_top(patterns), _without_top(library), reach)
+    agreement = np.take_along_axis(lesser, best[..., None], axis=2)[..., 0]
+    confirmed = np.clip((agreement - np.maximum(lesser[..., reach] + 0.1, 0.5)) / 0.3, 0, 1)
+    doubt: Array = np.maximum(lone * (1 - confirmed), _LEAST_DOUBT)
+    return doubt
 
 
 def shift_price(shift: Array | Indices, reach: int) -> Array:
@@ -50,12 +69,12 @@ def shift_price(shift: Array | Indices, reach: int) -> Array:
     return price
 
 
-def distances(patterns: Vectors, library: Vectors, reach: int, lone: Array) -> Array:
-    """(N, R): the distance at the best shift, plus that shift's price as far as either of a pair is `lone` (N, R)."""
+def distances(patterns: Vectors, library: Vectors, reach: int, doubt: Array) -> Array:
+    """(N, R): the distance at the best shift, plus that shift's price as far as it is in `doubt` (N, R)."""
     table = cosines(patterns, library, reach)
     best, shift = _summit(table)
     price = np.minimum(best - table[..., reach], shift_price(shift, reach))
-    distance: Array = np.maximum(1 - best + lone * price, 0)
+    distance: Array = np.maximum(1 - best + doubt * price, 0)
     return distance
 
 
@@ -74,6 +93,15 @@ def spreads(among_members: Array, membership: Array) -> Array:
     """(K,): the mean distance within each phase."""
     spread: Array = np.sum(membership * (among_members @ membership), axis=0)
     return spread
+
+
+def _without_top(coarse: Vectors) -> Vectors:
+    """Unit vectors of the peaks but the strongest, which reaches out to where the fingerprint falls to zero."""
+    runs = np.cumsum(coarse <= 0, axis=1)
+    top = np.take_along_axis(runs, coarse.argmax(axis=1)[:, None], axis=1)
+    lesser = np.where((runs == top) | (coarse <= 0), np.float32(0), coarse)
+    units: Vectors = lesser / np.maximum(np.linalg.norm(lesser, axis=1, keepdims=True), 0.05)
+    return units
 
 
 def _summit(table: Vectors) -> tuple[Array, Array]:

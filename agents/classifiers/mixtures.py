@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter1d
 
 from phasescout.agents.classifiers.data import Array
 from phasescout.agents.classifiers.fingerprint import Vectors
-from phasescout.agents.classifiers.matching import Indices, cosines, loneness, shift_price, shifts
+from phasescout.agents.classifiers.matching import Indices, cosines, doubts, loneness, shift_price, shifts
 from phasescout.agents.classifiers.verdicts import beyond
 
 # Of what the first pattern leaves between its peaks, the second must explain this share,
@@ -34,7 +34,8 @@ def fit(patterns: Vectors, library: Vectors, phases: Indices, reach: int, scatte
     A library that is fitted with itself leaves out each pattern's own entry.
     """
     rows, lone = np.arange(len(patterns)), loneness(library)
-    trust = 1 - lone[:, None] * shift_price(np.arange(-reach, reach + 1), reach)
+    price = shift_price(np.arange(-reach, reach + 1), reach)
+    trust = 1 - np.minimum(doubts(patterns, library, reach), lone)[..., None] * price
     allowed = 1 - np.eye(len(library))[..., None] if patterns is library else 1.0
 
     table = cosines(patterns, library, reach) * allowed
@@ -48,7 +49,7 @@ def fit(patterns: Vectors, library: Vectors, phases: Indices, reach: int, scatte
     overlap = np.maximum(cosines(between * rest, library, reach), 0)
     visible = cosines(between, library**2, reach)
     amounts = np.where(visible > _LEAST_VISIBLE, overlap, 0) / np.maximum(visible, _LEAST_VISIBLE)
-    gains = amounts * overlap * trust * allowed
+    gains = amounts * overlap * (1 - lone[:, None] * price) * allowed
     minor, minor_shift = _best(gains)
     explained = gains[rows, minor, minor_shift] / np.maximum(np.sum(between * rest**2, axis=1), 1e-9)
     # A phase of one peak can be read into any stray line, and almost anything into what it leaves.
@@ -57,7 +58,7 @@ def fit(patterns: Vectors, library: Vectors, phases: Indices, reach: int, scatte
 
     second = shifts(library[minor], reach)[rows, 2 * reach - minor_shift]
     added = np.sum(rest * second, axis=1) ** 2 / np.maximum(1 - np.sum(first * second, axis=1) ** 2, 1e-3)
-    pair = np.sqrt(np.minimum((alone * trust[major, major_shift]) ** 2 + added, 1))
+    pair = np.sqrt(np.minimum((alone * trust[rows, major, major_shift]) ** 2 + added, 1))
     # A peak that only one of the two has says more than one that differs in height.
     unmatched = np.sum((between + _between_peaks(patterns)) * rest**2, axis=1)
     single = np.maximum(1 - table.max(axis=(1, 2)), 1.5 * unmatched)

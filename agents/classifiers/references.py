@@ -31,7 +31,7 @@ class References:
     def judge(self, reading: str, data: Data) -> Classification:
         pattern = pattern_in(data, self._settings)
         phase, distance = self._library_for(pattern).match(pattern)
-        novelty = float(beyond(distance, max(self._settings.distinct, self._library.variety)))
+        novelty = float(beyond(distance, self._library.limit(self._settings.distinct)))
         if novelty <= 0.5:
             return Classification(phase=phase, pattern=pattern)
         verdict = self._unknown.place(reading, pattern)

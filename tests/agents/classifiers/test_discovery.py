@@ -145,4 +145,7 @@ def test_a_smaller_distinct_tells_closer_phases_apart():
 def test_five_phases_are_found_with_any_instrument(kind):
     instrument = INSTRUMENTS[kind](seed=0)
     cases = [(name, instrument.measure({name: 1})) for name in instrument.phases for _ in range(3)]
-    assert trials.discovery_score(cases, instrument.rng) == 1
+    # Hexagonal and body-centred mesophases share three peaks, and need the lower `distinct` that the manual advises.
+    settings = DiscoverSettings(distinct=0.15) if kind == "small-angle" else DiscoverSettings()
+    true, patterns = zip(*cases, strict=True)
+    assert trials.fowlkes_mallows(trials.final_phases(build_classifier(settings), patterns), true) == 1

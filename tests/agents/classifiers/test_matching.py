@@ -19,7 +19,7 @@ def test_cosines_are_those_of_plain_correlation(count, entries, reach):
 def test_a_shift_between_two_cells_is_found():
     peaks = units(np.exp(-(((np.arange(100) - np.array([[50.0], [52.5]])) / 4) ** 2)))
     assert 1 - matching.cosines(peaks[:1], peaks[1:], 5).max() > 0.007
-    assert matching.distances(peaks[:1], peaks[1:], 5, lone=np.zeros((1, 1))).item() < 0.001
+    assert matching.distances(peaks[:1], peaks[1:], 5, doubt=np.zeros((1, 1))).item() < 0.001
 
 
 def test_the_distance_to_a_phase_is_that_to_its_mean():

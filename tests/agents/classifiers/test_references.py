@@ -87,6 +87,17 @@ def test_one_structure_with_two_lattice_constants_is_two_phases(powder):
     assert found == ["FCC", "FCC#2"]
 
 
+def test_weak_higher_orders_vouch_for_the_shift_of_a_first_peak():
+    q, rng = np.geomspace(0.005, 0.3, 700), np.random.default_rng(0)
+
+    def curve(first, ratios):
+        lines = sum(ratio**-5.0 * np.exp(-(((q / (first * ratio) - 1) / 0.02) ** 2)) for ratio in ratios)
+        return Pattern(q, rng.poisson(1e6 * (lines + 0.01 * (q / 0.03) ** -3)).astype(float))
+
+    references = [("lamellar", curve(0.030, [1, 2, 3])), ("hexagonal", curve(0.0312, np.sqrt([1, 3, 4, 7])))]
+    assert trials.final_phases(with_references(references), [curve(0.0312, [1, 2, 3])]) == ["lamellar"]
+
+
 def test_scattering_without_peaks_is_a_phase():
     instrument = SmallAngle(0)
     references = [("solution", instrument.measure({})), ("lamellar", instrument.measure({"lamellar": 1}))]
