@@ -1,19 +1,16 @@
 """Readings to a 2.5% map in batches of 8 and with predicted maps, against one at a time with none.
 
-    python -m benchmarks.batches_and_priors DATA_FOLDER [--tables FOLDER] [--seeds 3] [--first-seed 100]
+    python -m benchmarks.batches_and_priors DATA_FOLDER [--tables FOLDER] [--seeds 3] [--first-seed 200]
 
 The predicted maps are the table itself, shifted by 5% of the range in a random direction; the table warped by 5% (root
 mean square), differently in each part; and the next table's picture under this one's phase names. The last column is
 the least share of a map that a resume, given the readings of a plain campaign all at once, labels as the campaign did.
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.protocol import load_yardstick
+from benchmarks import table_options
 from phasescout.agents import PhaseMapper
 from phasescout.campaign import Space
 from phasescout.campaign.maps import PhaseMap
@@ -87,24 +84,17 @@ def compare(yardstick, table, other, seeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--tables", type=Path, help="a folder of other tables, such as benchmarks.diagrams writes")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=100)
-    args = parser.parse_args()
-    yardstick = load_yardstick(args.data)
-    paths = sorted((args.tables or args.data / "diagrams").glob("*.csv"))
-    tables, seeds = list(map(yardstick.Table.read, paths)), range(args.first_seed, args.first_seed + args.seeds)
+    yardstick, tables, seeds = table_options.parse(__doc__, seeds=3)
 
     def line(name, readings, ratios):
         return f"{name:16}{readings:>9}" + "".join(f"{ratio:9.2f}" for ratio in ratios)
 
     print(" " * 16 + "".join(f"{name:>9}" for name in ("readings", "batches", "shifted", "warped", "wrong", "resume")))
     everything = []
-    for path, table, other in zip(paths, tables, tables[1:] + tables[:1], strict=True):
+    first, *others = tables.values()
+    for (name, table), other in zip(tables.items(), [*others, first], strict=True):
         readings, ratios, alike = compare(yardstick, table, other, seeds)
-        print(f"{line(path.stem, readings, ratios)}{alike:9.1%}", flush=True)
+        print(f"{line(name, readings, ratios)}{alike:9.1%}", flush=True)
         everything.append(ratios)
     print(line("geometric mean", "", np.exp(np.log(everything).mean(axis=0))))
 

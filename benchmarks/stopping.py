@@ -1,18 +1,16 @@
 """Whether campaigns that stop on `target_error` have met it, how late they stop, and which phases they miss.
 
-    python -m benchmarks.stopping DATA_FOLDER [--tables FOLDER] [--seeds 2] [--first-seed 100]
+    python -m benchmarks.stopping DATA_FOLDER [--tables FOLDER] [--seeds 9] [--first-seed 200]
 
-Each table is run clean, and with a tenth of the labels wrong, told and untold. "Late" is the readings at the stop over
+The seeds take turns: clean, and with a tenth of the labels wrong, told and untold. "Late" is the readings at the stop over
 those at which the true error first met the target. A phase is found if it holds some of the map at the stop.
 """
 
-import argparse
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.protocol import load_yardstick
+from benchmarks import table_options
 from phasescout.campaign.settings.run import Goal
 
 TARGETS = (0.05, 0.02)
@@ -54,21 +52,14 @@ def summary(name, campaigns):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--tables", type=Path, help="a folder of other tables, such as benchmarks.diagrams writes")
-    parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--first-seed", type=int, default=100)
-    args = parser.parse_args()
-    yardstick = load_yardstick(args.data)
+    yardstick, tables, seeds = table_options.parse(__doc__, seeds=9)
 
     print(f"{'':21}{'within 1.5x':>18}{'median late':>18}{'found by the 2% stop':>22}")
     print(f"{'campaigns':>21}" + "".join(f"{label:>9}" for label in ("5%", "2%", "5%", "2%", "1%", "0.5%")))
     everything = []
-    for path in sorted((args.tables or args.data / "diagrams").glob("*.csv")):
-        table, seeds = yardstick.Table.read(path), range(args.first_seed, args.first_seed + args.seeds * len(NOISES))
+    for name, table in tables.items():
         campaigns = [stops(yardstick, table, seed, *NOISES[seed % len(NOISES)]) for seed in seeds]
-        summary(path.stem, campaigns)
+        summary(name, campaigns)
         everything += campaigns
     summary("all", everything)
 

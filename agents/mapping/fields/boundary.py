@@ -2,20 +2,20 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.special import ndtr
 
 from .geometry import Places
 from .propagation import density, propagate
 from .shapes import Shapes
 
-SURPRISE = 0.004  # a reading stays out of the fit while the others give its contrary less chance than this
+SURPRISE = 0.004  # a reading stays out of the fit while it would move the chance at its place by less than this
+OVERTURN = 0.5  # and overturns the field there if by more than this
+LEAST_DOUBT = 1e-3  # so that a reading which contradicts a sure boundary is heard
 DRIFT = 0.03  # a change in the chance that a reading is right, which is worth a new fit
 FIRST_MEMBERS = 32  # readings join this many at a time, or as many as there are already
 MAX_MEMBERS = 512
 MAX_FITS = 8
 UNLIKELY = 0.02  # shapes with less than this share of the best one's weight are left out of predictions
-REFUTED = 1e-9  # and with less than this, unless they are the roughest, out of all later fits
 SHARP = 1.3  # a Gaussian spills over the hard edges that signs set; predictions are narrowed to make up for it
 CHUNK = 2**18  # entries of a covariance that stay in the processor's cache
 
@@ -42,15 +42,19 @@ class Boundary:
         for fits in range(MAX_FITS + 1):
             others = rows[~torch.isin(rows, self._members)]
             held_out[self._members], held_out[others] = self._held_out, self.chance(read[others])
-            surprise = torch.where(log_odds[others] > 0, 1 - held_out[others], held_out[others])
-            room = min(max(FIRST_MEMBERS, len(self._members)), MAX_MEMBERS // 4)
-            joining = others[surprise.topk(min(int((surprise > SURPRISE).sum()), room)).indices]
-            prior = torch.logit(self._held_out, 1e-6)
-            drift = torch.sigmoid(prior + log_odds[self._members]) - torch.sigmoid(prior + self._log_odds)
-            crowded = fits and len(self._members) == MAX_MEMBERS
-            if fits == MAX_FITS or crowded or not (len(joining) or (drift.abs() > DRIFT).any()):
+            bearing = (_heard(held_out[others], log_odds[others]) - held_out[others]).abs()
+            room = min(int((bearing > SURPRISE).sum()), max(FIRST_MEMBERS, len(self._members)))
+            drift = _heard(self._held_out, log_odds[self._members]) - _heard(self._held_out, self._log_odds)
+            if fits and len(self._members) == MAX_MEMBERS:  # Some readings must stay out, but not those that matter.
+                settled = not (bearing > OVERTURN).any()
+            else:
+                settled = not room and not (drift.abs() > DRIFT).any()
+            if settled or fits == MAX_FITS:
                 break
-            self._refit(read, log_odds, joining)
+            members = torch.cat([self._members, others[bearing.topk(room).indices]])
+            if len(members) > MAX_MEMBERS:
+                members = _sample(rows, held_out[rows], log_odds[rows])
+            self._refit(read, log_odds, members)
         return held_out, fits > 0
 
     def chance(self, places: Places) -> Tensor:
@@ -98,29 +102,36 @@ class Boundary:
     def _prior_mean(self, shapes: Shapes, places: Places) -> Tensor:
         return shapes.guided[:, None] * places.depth(*self._phases)
 
-    def _refit(self, read: Places, log_odds: Tensor, joining: Tensor) -> None:
-        if len(self._members) + len(joining) > MAX_MEMBERS:
-            agreement = torch.where(self._log_odds > 0, self._held_out, 1 - self._held_out)
-            kept = agreement.topk(MAX_MEMBERS - len(joining), largest=False).indices
-            self._members, self._precision, self._shift = (
-                self._members[kept],
-                self._precision[:, kept],
-                self._shift[:, kept],
-            )
-        self._members = torch.cat([self._members, joining])
-        self._places, self._log_odds = read[self._members], log_odds[self._members]
+    def _refit(self, read: Places, log_odds: Tensor, members: Tensor) -> None:
+        sites = log_odds.new_zeros(2, len(self._shapes), len(read))
+        sites[:, :, self._members] = torch.stack([self._precision, self._shift])
+        self._members, self._places, self._log_odds = members, read[members], log_odds[members]
         shapes = self._shapes
         covariance = shapes.covariance(self._places.x, self._places.x)
         covariance.diagonal(dim1=1, dim2=2).add_(shapes.grain[:, None])
-        sites = (pad(old, (0, len(joining))) for old in (self._precision, self._shift))
         mean = self._prior_mean(shapes, self._places)
-        posterior = propagate(covariance, mean, shapes.log_weight, self._log_odds, *sites)
-        self._held_out = posterior.held_out
+        posterior = propagate(covariance, mean, shapes.log_weight, self._log_odds, *sites[:, :, members])
+        self._precision, self._shift, self._held_out = posterior.precision, posterior.shift, posterior.held_out
         self._keep_likely(posterior.weights, posterior.coefficients, posterior.whitener)
-        alive = torch.nonzero((posterior.weights > REFUTED) | (shapes.grain == shapes.grain.max()))[:, 0]
-        self._shapes, self._precision, self._shift = shapes[alive], posterior.precision[alive], posterior.shift[alive]
 
     def _keep_likely(self, weights: Tensor, coefficients: Tensor, whitener: Tensor) -> None:
         likely = torch.nonzero(weights >= UNLIKELY * weights.max())[:, 0]
         self._likely, self._weights = self._shapes[likely], weights[likely] / weights[likely].sum()
         self._coefficients, self._whitener = coefficients[likely], whitener[likely]
+
+
+def _heard(held_out: Tensor, log_odds: Tensor) -> Tensor:
+    """Return the chance at each reading's place once the reading itself counts."""
+    return torch.sigmoid(torch.logit(held_out, LEAST_DOUBT) + log_odds)
+
+
+def _sample(rows: Tensor, held_out: Tensor, log_odds: Tensor) -> Tensor:
+    """Choose as many of `rows` as fit: those that overturn the field, and others the more often the more it doubts.
+
+    Choosing by surprise would fill the fit with wrong labels, and leave out the neighbours that show them up.
+    """
+    lots = (rows + 1).double() * (5**0.5 - 1) / 2 % 1  # even, and each row's for good, so that members stay
+    overturns = (_heard(held_out, log_odds) - held_out).abs() > OVERTURN
+    overturns &= overturns.cumsum(0) <= MAX_MEMBERS // 4
+    priority = (held_out * (1 - held_out) + 0.02) / lots
+    return rows[priority.masked_fill(overturns, torch.inf).topk(MAX_MEMBERS).indices]

@@ -15,6 +15,7 @@ STRIDE = 2**16  # a pair of phases a < b is known by the key a * STRIDE + b
 MAX_ROUNDS = 6
 MAX_ODDS = 1e3  # no fit is surer than this against a reading, so readings that agree always win in the end
 MAX_LOG_ODDS = 25.0
+MANY, WARY = 64, 0.1  # so many new places start from this epsilon, or ragged boundaries would explain their noise
 MOVED = 0.3  # a change in a reading's log odds that is passed on to its boundaries
 
 
@@ -40,6 +41,8 @@ class Duels:
 
     def update(self, read: Places, readings: Readings, keys: Iterable[int]) -> set[int]:
         """Take in `readings`, which extend the last ones, and add the pairs `keys`. Return the keys that changed."""
+        if len(read) - len(self._read) > MANY:
+            self.epsilon = self.epsilon.clamp_min(WARY)
         self._odds, self._passed = readings.grown(self._odds, 0.0), readings.grown(self._passed, torch.inf)
         self._passed[readings.new_claims(self.readings).any(1)] = torch.inf
         self._read, self.readings = read, readings

@@ -15,12 +15,13 @@ from .guide import Guide
 from .readings import Readings
 from .shapes import Shapes
 
-PRICE = 0.12  # share of a hidden region that is credited to the reading that finds it; outlining it takes more
+DISCOVERY_CREDIT = 0.12  # share of a hidden region earned by the reading that finds it; outlining it takes more
 FORESEEN = 0.3  # share of the hidden regions that a sound predicted map leaves out
 # A vague map has wide near-ties, which the order of the readings could tip. While it is cheap, it is fitted afresh.
 EARLY, VAGUE = 40, 0.08
-CAUTION = 1.3  # the expected error is about right on average; a stop must be right nine times in ten
-LUCK = 0.8  # n readings do not vouch for an error below LUCK / n: a region of that size escapes them half the time
+CAUTION = 1.5  # the expected error is about right on average; a stop must be right nine times in ten
+MISLED = 7.0  # scales the harm of wrong labels that are still believed, which falls with the places read per phase
+LUCK = 0.85  # n readings do not vouch for an error below LUCK / n: a region of that size often escapes them
 
 
 class FieldModel:
@@ -41,9 +42,17 @@ class FieldModel:
         self._start()
         self.fit(nothing)
 
+    def _start(self) -> None:
+        """Forget every reading."""
+        guided = self._guide.trusted
+        self._read, self._readings = self._places[:0], self._nothing
+        self._duels = Duels(Shapes.build(self._normals, self._dimensions, guided), self._read, self._readings)
+        self._chart = Chart(self._places, guided)
+        self._survival = self._hiding.survival(self._places.x, self._read.x)
+
     @one_thread()
     def fit(self, evidence: Evidence) -> None:
-        """Believe `evidence`. What was worked out before is kept unless a reading has been withdrawn."""
+        """Believe `evidence`. What was worked out before is kept wherever the new readings only add to the old."""
         readings = Readings.merge(evidence, self._device)
         if self._guide.adjust(readings):
             self._places = self._guide.locate(self._points)
@@ -70,11 +79,16 @@ class FieldModel:
 
     @one_thread()
     def expected_error(self) -> float:
-        """Return the mean chance that a point is in a hidden region, or else is not of its likeliest phase."""
+        """Return the mean chance that a label is wrong, allowing for hidden regions and for believed wrong readings."""
+        if not len(self._read):
+            return 1.0
+        readings, places = self._readings, len(self._read)
         hidden = self._hidden(self._chart, self._survival).sum(0).clamp_max(1)
-        unread = float((self._chart.reading < 0).double().mean())
-        doubt = float(1 - ((1 - hidden) * self._chart.chances.amax(1)).mean())
-        return max(doubt, unread * LUCK / max(1, len(self._read)))
+        doubt = 1 - ((1 - hidden) * self._chart.chances.amax(1)).mean()
+        noise = (1 - readings.clarity + self._duels.epsilon * readings.votes.any(1)).mean()
+        misled = MISLED * noise * (readings.claims.any(0).sum() / places) ** 2
+        unread = (self._chart.reading < 0).double().mean()
+        return min(1.0, max(float(doubt + unread * misled), float(unread) * LUCK / places))
 
     def error_bound(self) -> float:
         """Return the expected error with a margin."""
@@ -91,7 +105,7 @@ class FieldModel:
             survival = survival * self._hiding.survival(x, awaited.places.x)
         epsilon = self._duels.epsilon.expand(len(x)) if epsilon is None else epsilon.to(self._device)
         refining = refinement(chart, self._chart, awaited, self._duels, epsilon, self._generator)
-        return (refining + PRICE * self._hiding.sizes @ self._hidden(chart, survival)).cpu()
+        return (refining + DISCOVERY_CREDIT * self._hiding.sizes @ self._hidden(chart, survival)).cpu()
 
     @one_thread()
     def reason(self, x: Tensor) -> Reason:
@@ -100,13 +114,6 @@ class FieldModel:
         if chart.reading[0] >= 0:
             return "repeat"
         return "boundary" if 0 < chart.chances.max() < 0.9 else "unexplored"
-
-    def _start(self) -> None:
-        guided = self._guide.trusted
-        self._read, self._readings = self._places[:0], self._nothing
-        self._duels = Duels(Shapes.build(self._normals, self._dimensions, guided), self._read, self._readings)
-        self._chart = Chart(self._places, guided)
-        self._survival = self._hiding.survival(self._places.x, self._read.x)
 
     def _chart_at(self, x: Tensor | None) -> Chart:
         if x is None:

@@ -50,6 +50,7 @@ def propagate(
     prior_variance = covariance.diagonal(dim1=1, dim2=2)
     sign, floor = log_odds.sign(), torch.sigmoid(-log_odds.abs())
     step = 1 - 2 * floor
+    damping, last_correction = mean.new_full((len(mean), 1), DAMPING), torch.zeros_like(mean)
     for sweep in range(MAX_SWEEPS):
         # Marginals, eq. 3.53 and 3.68.
         root = precision.sqrt()
@@ -71,8 +72,10 @@ def propagate(
         # The marginal likelihood, eq. 3.65, in a form that allows sites of no precision.
         sites = torch.log(cavity_variance / variance) + cavity_shift * (cavity_centre - centre)
         terms = evidence.log() + 0.5 * sites - factor.diagonal(dim1=1, dim2=2).log()
-        weights = torch.softmax(log_weight + terms.sum(1), 0)
-        mismatch = ((matched_centre - centre).abs() * variance.rsqrt()).amax(1)
+        # Sites that have not settled can make it far too large; the held-out likelihood bounds it.
+        weights = torch.softmax(log_weight + torch.minimum(terms.sum(1), evidence.log().sum(1)), 0)
+        correction = (matched_centre - centre) * variance.rsqrt()
+        mismatch = correction.abs().amax(1)
         if sweep == MAX_SWEEPS - 1 or (sweep and float(weights @ mismatch) < TOLERANCE):
             break
 
@@ -80,7 +83,11 @@ def propagate(
         narrowing = (pull * (pull + z)).clamp(0, 0.999)
         new_precision = narrowing / ((1 - narrowing) * cavity_variance)
         new_shift = matched_centre * (new_precision + 1 / cavity_variance) - cavity_shift
-        damping = DAMPING if sweep < MAX_SWEEPS // 2 else DAMPING / 2
+        # Close sites all make the same correction and overshoot together, so a prior that swings back slows down.
+        swing = (correction * last_correction).sum(1, keepdim=True) < -0.5 * last_correction.square().sum(
+            1, keepdim=True
+        )
+        damping, last_correction = torch.where(swing, damping / 2, damping), correction
         precision, shift = precision.lerp(new_precision, damping), shift.lerp(new_shift, damping)
 
     # Signs say nothing of the size of a field with no mean, and a Gaussian lets that size pass through zero, which

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from phasescout.agents.mapping.fields import FieldModel
+from phasescout.agents.mapping.fields import FieldModel, boundary
 from phasescout.agents.mapping.model import Evidence, PriorMap
 
 GRID = torch.cartesian_prod(*[torch.linspace(0, 1, 21, dtype=torch.float64)] * 2)
@@ -106,6 +106,16 @@ def test_noise_that_nobody_mentioned_is_learned_and_answered_with_repeats():
     assert len(evidence.x.unique(dim=0)) < 90
     assert error(model) < 0.03
     assert model.gains(None, NOTHING, None).max() < 0.9 * model.gains(None, NOTHING, GRID.new_zeros(len(GRID))).max()
+
+
+def test_more_noisy_readings_than_a_boundary_holds_give_a_good_map(monkeypatch):
+    def wave(x):
+        return (x[:, 1] > 0.5 + 0.2 * torch.sin(5 * x[:, 0])).long()
+
+    monkeypatch.setattr(boundary, "MAX_MEMBERS", 192)
+    draws = torch.rand(800, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    x, wrong = draws[:, :2], draws[:, 2] < 0.1
+    assert error(fitted(labelled(x, wave(x) ^ wrong, 2)), wave) < 0.05
 
 
 def test_vectors_multiply_as_likelihoods():
