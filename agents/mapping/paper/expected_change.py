@@ -29,7 +29,7 @@ def expected_change(
     for rows in uncertain.split(BLOCK):
         # Neighbouring rows are mostly neighbouring points, so a stretch of the grid holds all that they can change.
         apart = distances(candidates.x[rows], grid.x)
-        reached = torch.nonzero(apart.amin(0) <= RADIUS)[:, 0]
+        reached = torch.nonzero((apart <= RADIUS).any(0))[:, 0]
         if not len(reached):
             continue
         near = slice(int(reached[0]), int(reached[-1]) + 1)

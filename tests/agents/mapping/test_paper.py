@@ -93,6 +93,13 @@ def test_only_noisy_readings_are_repeated(epsilon, repeats):
     assert bool(mapper.suggest()) == repeats
 
 
+def test_it_ends_once_every_point_is_read_and_certain():
+    mapper = PhaseMapper(Space.from_points(np.arange(30.0), ["x"]), method="paper")
+    mapper.ingest([{"x": x, "phase": "AB"[x > 14]} for x in range(30)])
+    assert mapper.predict().uncertainty.max() < 0.05
+    assert mapper.suggest() == []
+
+
 def test_it_maps_a_diagram_from_nothing_in_batches():
     space = Space.from_points(list(itertools.product(np.linspace(0, 1, 15), repeat=2)), ["x", "y"])
     mapper = PhaseMapper(space, method="paper")
