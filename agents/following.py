@@ -82,6 +82,8 @@ class Listener(Follower):
             stale = [key for key, suggestion in state.outstanding.items() if not suggestion.urgent]
             self._agent.record.write(*(Withdrawal(time=time.time(), id=key, reason="only listening") for key in stale))
             self._agent.next_points(1, {})
+        elif reason := state.goal.spent(state.spent, state.seconds(time.time())):
+            self._agent.end("finished", reason)
         return {}
 
     def _take(self, packed: bytes, name: str, document: Document) -> None:

@@ -1,5 +1,6 @@
 """The learner that maps a diagram: a classifier and a `PhaseMapper`, kept in step with the record."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,14 +26,16 @@ class PhaseLearner:
         self._mapper = PhaseMapper.from_settings(space, settings.model)
         self._changes_seen = 0
         self._pending: set[str] = set()
+        self._current()
 
     def classify(self, measurement: Measurement) -> Classification:
         return self._classifier.classify(measurement)
 
     def admit(self, reading: Reading) -> None:
         # What the state then holds under this id replaces it.
+        self._current()
         try:
-            self._current().ingest([_as_mapping(reading)])
+            self._mapper.ingest([_as_mapping(reading)])
         except InputError as error:
             raise InputError(str(error).removeprefix("Reading 1: ")) from error
 
@@ -54,19 +57,28 @@ class PhaseLearner:
         """The mapper, told of everything that has changed in the state since the last call."""
         state, mapper = self.state, self._mapper
         if changed := list(dict.fromkeys(state.changes[self._changes_seen :])):
-            self._changes_seen = len(state.changes)
             unusable = [key for key in changed if key not in state.usable]
             failed = [key for key in unusable if state.readings[key].status in ("failed", "unclassifiable")]
             if unusable:
                 mapper.retract(unusable)
-            mapper.register_failures([_as_mapping(state.readings[key]) for key in failed if key not in state.retracted])
-            mapper.ingest([_as_mapping(state.readings[key]) for key in changed if key in state.usable])
+            # Somebody else's reading whose readbacks were unusable has no point.
+            failures = [state.readings[key] for key in failed if key not in state.retracted]
+            mapper.register_failures([_as_mapping(reading) for reading in failures if reading.point])
+            self._ingest([state.usable[key] for key in changed if key in state.usable])
+            self._changes_seen = len(state.changes)
         mapper.withdraw(self._pending - set(state.outstanding))
         fresh = [each for each in state.outstanding.values() if each.id not in self._pending]
         mapper.register_suggestions([{**each.point, "_id": each.id} for each in fresh])
         self._pending = set(state.outstanding)
         mapper.goal, mapper.avoid = state.goal, [Region(ranges) for ranges in state.avoided]
         return mapper
+
+    def _ingest(self, readings: list[Reading]) -> None:
+        try:
+            self._mapper.ingest([_as_mapping(reading) for reading in readings])
+        except InputError as error:
+            cause = re.sub(r"^Reading (\d+)", lambda found: readings[int(found[1]) - 1].id, str(error))
+            raise InputError(f"[model] does not fit a recorded reading. {cause} Or retract the reading.") from error
 
     def _history(self) -> Iterator[tuple[str, Pattern, Phase]]:
         if not self.state.classified:

@@ -9,7 +9,7 @@ from phasescout.agents import steering
 from phasescout.agents.agent import Agent
 from phasescout.agents.following import Follower, following
 from phasescout.campaign.codec import DecodeError
-from phasescout.campaign.entries import Activity, Ending, Joined, Progress
+from phasescout.campaign.entries import NO_PLAN, Activity, Ending, Joined, Progress
 from phasescout.campaign.errors import InputError, RecordError
 from phasescout.campaign.log import log
 from phasescout.campaign.notify import notifier
@@ -70,11 +70,11 @@ class _Server:
         """A plan that was aborted or stopped at its own prompt may well be started again, so the agent stays."""
         if self._agent.settings.listen is not None:
             return bool(self._broken or self._state.progress.ending)
-        return self._plan_left and self._sent_home
+        return self._sent_home
 
     def _greet(self) -> None:
         if self._state.progress.ending is None and self._agent.settings.listen is None:
-            self._report("waiting", "for the plan")
+            self._report("waiting", NO_PLAN)
 
     def _turn(self) -> None:
         received = 0
@@ -90,7 +90,8 @@ class _Server:
         requests = [envelope for envelope in self._requests.values() if self._is_due(envelope)]
         for envelope in requests:
             self._respond(self._requests.pop(envelope.sender))
-        if self._heard is not None and time.monotonic() - self._heard > _PLAN_SILENCE_SECONDS:
+        # After a long fit the heartbeats are still unread, so only an empty queue shows silence.
+        if not (received or requests) and self._heard and time.monotonic() - self._heard > _PLAN_SILENCE_SECONDS:
             self._lose_plan()
         # A reading is followed at once by an ask, which should not wait for the map to be saved.
         if not self._broken and (requests or not received):
@@ -128,10 +129,11 @@ class _Server:
         match body := request.body:
             case Ask():
                 answer = self._answer(request.sender, body)
-                self._sent_home = answer.ending is not None
                 self._reply(request, answer)
             case Goodbye():
                 if self._state.plans[-1:] == [request.sender] or self._broken:
+                    # The ending is the agent's own if it was on the record before the plan said so.
+                    self._sent_home |= not self._plan_left and bool(self._broken or self._state.progress.ending)
                     self._plan_left, self._heard = True, None
                     self._see_off(body)
                 self._reply(request, Done())
@@ -143,7 +145,7 @@ class _Server:
             self._agent.record.write(Joined(time=time.time(), plan=plan))
             self._plan_left, self._heard = False, time.monotonic()
         if plan != self._state.plans[-1]:
-            return Answer(reason="another plan has taken over the campaign", ending="stopped")
+            return Answer(reason="another plan has taken over the campaign", ending="stopped", superseded=True)
         answer = self._agent.answer(ask)
         if answer.ending is None and (ask.count or self._state.paused):
             activity: Activity = "paused" if self._state.paused else "waiting" if answer.reason else "measuring"
@@ -168,7 +170,7 @@ class _Server:
         log("plan_lost", level=logging.ERROR, reason=reason)
         self._notify("silent", reason)
         if not self._broken and self._state.progress.ending is None:
-            self._report("waiting", "for the plan")
+            self._report("waiting", NO_PLAN)
 
     def _steer(self, envelope: Envelope, steer: Steer) -> None:
         try:

@@ -23,7 +23,7 @@ def apply(agent: Agent, key: str, action: actions.Action) -> str:
     if number is None:
         intake = Intake(agent.learner)
         _prepare(agent, action, intake)
-        if _is_by_hand(agent) and _changes_the_map(action):
+        if state.by_hand and _changes_the_map(action):
             # They were made on the map as it was, and no instrument is at work on them.
             stale = [each.id for each in state.outstanding.values() if not each.urgent]
             intake.entries += [Withdrawal(time=time.time(), id=each, reason="the map changed") for each in stale]
@@ -37,16 +37,12 @@ def apply(agent: Agent, key: str, action: actions.Action) -> str:
 def attend(agent: Agent) -> None:
     """Where no plan asks for points, keep a suggestion waiting for the person who measures. Save the map."""
     state = agent.state
-    if _is_by_hand(agent):
+    if state.by_hand:
         last = state.steering[-1].action if state.steering else None
         if state.progress.ending != "stopped" or isinstance(last, actions.Continue):
             agent.record.write(Progress(time=time.time(), activity="waiting", reason="for a reading by hand"))
             agent.next_points(1, {})
     agent.publish()
-
-
-def _is_by_hand(agent: Agent) -> bool:
-    return agent.settings.by_hand and not agent.state.plans
 
 
 def _changes_the_map(action: actions.Action) -> bool:
@@ -111,8 +107,8 @@ def _check_goal(action: actions.SetGoal, *, is_share: bool) -> None:
         raise InputError(f"A limit is wrong: {error}.") from error
     if goal == Goal():
         raise InputError("Give a budget, a target error or a time limit.")
-    if is_share and (goal.target_error or 0) >= 1:
-        raise InputError(f"The target error is {goal.target_error:g}, but it is a share: write 0.02 for 2%.")
+    if is_share:
+        goal.require_share()
 
 
 def _check_region(agent: Agent, region: dict[str, tuple[float, float]]) -> None:

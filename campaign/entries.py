@@ -11,6 +11,9 @@ Activity: TypeAlias = Literal["waiting", "measuring", "paused", "stopped"]
 # How a campaign or a plan ended; `console.exits` gives each its exit code.
 Ending: TypeAlias = Literal["finished", "stopped", "halted", "silent", "aborted"]
 
+# The reason for waiting while no plan is there. That time does not count against a time limit.
+NO_PLAN = "for the plan"
+
 
 class _Entry(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="entry", tag=str.lower):
     time: float

@@ -1,13 +1,15 @@
 """A campaign is one folder. This is what lies in it, and who may write there."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from phasescout.campaign.errors import InputError
+from phasescout.campaign.entries import Opened
+from phasescout.campaign.errors import InputError, RecordError
 from phasescout.campaign.journal import Journal
 from phasescout.campaign.state import CampaignState
 
@@ -67,8 +69,24 @@ class Folder:
 
     def open(self, *, writable: bool = False) -> Journal:
         if not self.journal.exists():
-            raise InputError(f"{self.path} is not a campaign folder: it has no {self.journal.name}.")
+            raise InputError(f"{self.path} is not a campaign folder: {self._why_no_journal()}")
         return Journal(self.journal, writable=writable)
+
+    def _why_no_journal(self) -> str:
+        if not self.path.exists():
+            return "it does not exist."
+        if not self.path.is_dir():
+            reason, nearby = "it is a file.", [self.path.with_suffix(""), self.path.parent]
+        else:
+            reason, nearby = f"it has no {self.journal.name}.", sorted(self.path.iterdir(), reverse=True)
+        meant = next((path for path in nearby if os.access(Folder(path).journal, os.R_OK)), None)
+        return reason if meant is None else f"{reason} Did you mean {meant}?"
+
+    def uid(self) -> str:
+        """What tells the campaign here from any other, or "" if none has begun."""
+        with suppress(InputError, RecordError), self.open() as journal:
+            return next((entry.uid for _, entry in journal.entries() if isinstance(entry, Opened)), "")
+        return ""
 
     def state(self) -> CampaignState:
         state = CampaignState()

@@ -1,5 +1,6 @@
 """Telling a person that a campaign needs them."""
 
+import atexit
 import logging
 from collections.abc import Callable
 from threading import Thread
@@ -8,10 +9,12 @@ from phasescout.campaign.importing import import_object
 from phasescout.campaign.log import log
 from phasescout.campaign.settings.campaign import Settings
 
+_PATIENCE_SECONDS = 60.0  # at exit, for a hook that hangs
+
 
 def notifier(settings: Settings) -> Callable[[str, str], None]:
     """The user's `notify(ending, message)`, made safe to call: it can neither hold up nor break a campaign."""
-    if settings.safety.notify is None or (settings.simulated and settings.instrument.names_devices):
+    if settings.safety.notify is None or settings.rehearsal:
         return lambda ending, reason: None
     hook = import_object(settings.safety.notify)
 
@@ -22,4 +25,9 @@ def notifier(settings: Settings) -> Callable[[str, str], None]:
             # Only the type: the text of a failed web request often holds its token.
             log("notify_failed", level=logging.ERROR, error=type(error).__name__)
 
-    return lambda ending, reason: Thread(target=call, args=(ending, reason), name="notify").start()
+    def notify(ending: str, reason: str) -> None:
+        thread = Thread(target=call, args=(ending, reason), name="notify", daemon=True)
+        thread.start()
+        atexit.register(thread.join, _PATIENCE_SECONDS)
+
+    return notify

@@ -3,10 +3,12 @@
 from collections import Counter
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from phasescout.campaign import actions
 from phasescout.campaign.entries import (
+    NO_PLAN,
     Entry,
     Joined,
     Opened,
@@ -20,7 +22,7 @@ from phasescout.campaign.entries import (
 )
 from phasescout.campaign.journal import Journal
 from phasescout.campaign.readings import Phase, likeliest
-from phasescout.campaign.settings.run import Goal
+from phasescout.campaign.settings.run import Goal, InstrumentSettings
 
 
 class CampaignState:
@@ -95,8 +97,8 @@ class CampaignState:
                 self.progress = entry
 
     def seconds(self, now: float) -> float:
-        """How long the campaign has run, leaving out the times when it was stopped, paused or had no agent."""
-        idle = self.paused or self.progress.activity == "stopped"
+        """How long the campaign has run, leaving out the times when it was stopped, paused or lacked a side."""
+        idle = self.paused or self.progress.activity == "stopped" or self.progress.reason == NO_PLAN
         return self._worked + (0.0 if idle else max(now - self._last_time, 0.0))
 
     @property
@@ -111,6 +113,17 @@ class CampaignState:
     @property
     def is_alloy(self) -> bool:
         return "alloy" in self.settings
+
+    @property
+    def has_devices(self) -> bool:
+        """Whether the settings name devices, real or simulated, so that the command line can run the plan."""
+        instrument = msgspec.convert(self.settings.get("instrument", {}), InstrumentSettings)
+        return bool(instrument.names_devices or self.settings.get("simulation") or self.settings.get("simulated"))
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether a person takes the readings: the settings name no devices, and no plan has ever joined."""
+        return not (self.has_devices or self.plans)
 
     @property
     def error_unit(self) -> tuple[str, float]:

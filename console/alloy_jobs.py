@@ -94,7 +94,7 @@ def _result(row: Any) -> Result:
 
 def _alloy_of(folder: Folder) -> AlloySettings:
     settings = recorded_settings(folder)
-    if settings.alloy is None or not settings.by_hand:
+    if settings.alloy is None or settings.has_devices:
         raise InputError(
             f"{folder.path} is no [alloy] campaign begun with `phasescout start`, so it hands nothing out."
         )

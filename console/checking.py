@@ -8,6 +8,7 @@ from typing import Any
 from bluesky.run_engine import call_in_bluesky_event_loop
 from bluesky.utils import maybe_await
 from msgspec.structs import replace
+from ophyd.areadetector import DetectorBase
 
 from phasescout.agents.opening import build_learner
 from phasescout.campaign.errors import InputError, describe
@@ -28,7 +29,7 @@ def check_campaign(settings: Settings) -> Iterator[str]:
     notifier(settings)
     yield f"The campaign file is valid. The classifier reads {_listed(needed)}."
     yield from check_services(settings)
-    if settings.by_hand or settings.listen is not None:
+    if not settings.has_devices or settings.listen is not None:
         yield "It names no devices, so none were checked."
         return
     engine = run_engine()
@@ -46,6 +47,8 @@ def check_campaign(settings: Settings) -> Iterator[str]:
                 yield f"{device.name} is connected, but does not say what it reads yet ({describe(error)})."
             else:
                 given.update(keys)
+                # The file plugin of an ophyd area detector adds its key at the first trigger.
+                complete = complete and not isinstance(device, DetectorBase)
                 yield f"{device.name} is connected, and reads {_listed(keys)}."
     if missing := [key for key in needed if key not in given]:
         if complete:

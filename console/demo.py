@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from phasescout.campaign.entries import Ending
-from phasescout.campaign.errors import InputError, describe
+from phasescout.campaign.errors import describe
 from phasescout.campaign.folder import Folder
 from phasescout.campaign.settings.run import Goal
 from phasescout.console.demos import DEFAULT_DEMO, demo_settings
@@ -15,8 +15,7 @@ from phasescout.console.running import run_campaign
 
 def run_demo(name: str | None, table: Path | None, goal: Goal, seed: int, folder: Path) -> tuple[Folder, Ending]:
     """A goal that is given replaces the demo's own as a whole, so that a budget alone is spent to the last reading."""
-    if (goal.target_error or 0) >= 1:
-        raise InputError(f"--target-error is {goal.target_error:g}, but it is a share: write 0.02 for 2%.")
+    goal.require_share()
     Folder(folder).require_unused()
     if name == "alloy" and table is None:
         from phasescout.console.alloy_demo import run_alloy_demo

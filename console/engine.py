@@ -3,15 +3,17 @@
 import logging
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from bluesky import RunEngine, RunEngineInterrupted
 from bluesky.run_engine import TransitionError  # type: ignore[attr-defined]
 from bluesky.utils import DuringTask, MsgGenerator
 
+from phasescout.campaign.entries import Ending
+from phasescout.campaign.errors import InputError
 from phasescout.plans import Outcome
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -25,23 +27,25 @@ def run_engine() -> RunEngine:
     return RunEngine(context_managers=[], during_task=DuringTask(), call_returns_result=True)
 
 
-def execute(plan: MsgGenerator[Outcome]) -> Outcome:
-    """Run the plan to its end. Where it pauses for a silent agent, it goes on waiting with the instrument parked."""
+def execute(plan: MsgGenerator[Outcome], may_resume: Callable[[], bool]) -> Ending:
+    """Run the plan to its end. Where it parks and pauses for a silent agent, it goes on waiting while it may."""
     engine = run_engine()
+    go: Callable[[], Any] = partial(engine, plan)
     with _pausing_on_signals(engine) as signalled:
-        with suppress(RunEngineInterrupted):
-            return _outcome(engine(plan))
-        while engine.state == "paused" and not signalled.is_set():
-            with suppress(RunEngineInterrupted):
-                return _outcome(engine.resume())
+        while True:
+            try:
+                return go().plan_result.ending
+            except RunEngineInterrupted:
+                go = engine.resume
+            except InputError:
+                raise
+            except Exception:  # The plan has parked, and logged the cause.
+                return "halted"
+            if engine.state != "paused" or signalled.is_set() or not may_resume():
+                break
         if engine.state == "paused":
-            engine.abort("a signal")
-    return Outcome("aborted", "the RunEngine was aborted")
-
-
-def _outcome(result: Any) -> Outcome:
-    outcome: Outcome = result.plan_result
-    return outcome
+            engine.abort()
+        return "aborted" if signalled.is_set() else "silent"
 
 
 @contextmanager

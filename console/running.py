@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from msgspec.structs import replace
-
 from phasescout.agents.opening import begin, open_agent
 from phasescout.agents.server import serve
 from phasescout.campaign.actions import Action
@@ -25,9 +23,9 @@ _AGENT_GRACE, _CATALOG_GRACE = 10.0, 600.0
 _DYING_AGENT_SECONDS = 10.0  # one whose plan was killed ends as soon as it has finished its step
 
 
-def run_campaign(settings: Settings, *, simulate: bool = False) -> Ending:
+def run_campaign(settings: Settings) -> Ending:
     """Run a new campaign to its end. A folder in which one has begun is never taken."""
-    settings, folder = replace(settings, simulated=settings.simulated or simulate), Folder(settings.folder)
+    folder = Folder(settings.folder)
     # A start that failed before the first suggestion, say over a limit, must not stand in the way of the next.
     if not folder.journal.exists() or (state := folder.state()).suggestions or state.readings:
         begin(settings)
@@ -58,7 +56,9 @@ def resume_campaign(settings: Settings, first: Sequence[Action] = ()) -> Ending:
         for action in first:
             steer(folder, action)
         stack.enter_context(logging_to(folder.log))
-        return execute(scout(devices.detectors, devices.motors, settings, beam=devices.beam)).ending
+        plan = scout(devices.detectors, devices.motors, settings, beam=devices.beam)
+        # Only a person can undo a clean-up, such as a closed shutter, so after one a pause is the end.
+        return execute(plan, may_resume=lambda: not (settings.instrument.cleanup or agent.gone.is_set()))
 
 
 def run_agent(settings: Settings) -> Ending:

@@ -34,7 +34,7 @@ def steer(folder: Folder, *actions: Action) -> str:
 
 def start_by_hand(settings: Settings) -> Folder:
     """Begin a campaign whose readings a person will enter, with its first suggestion."""
-    if not settings.by_hand:
+    if settings.has_devices:
         raise InputError("This campaign names devices, so start it with `phasescout run`.")
     settings.build_space()
     folder = begin(settings)

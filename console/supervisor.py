@@ -20,12 +20,11 @@ _SHORT_LIFE_SECONDS = 60.0
 class Supervisor:
     """Starts a child, and starts it again when it crashes. On leaving, it gives the child `grace` seconds to finish.
 
-    `gone` is set once the child has ended for good, and `code` is then its exit code.
+    `gone` is set once the child has ended for good.
     """
 
     def __init__(self, role: Literal["agent", "catalog"], settings: Settings, grace: float) -> None:
         self.gone = Event()
-        self.code: int | None = None
         self._role, self._settings, self._grace = role, settings, grace
         self._lock, self._leaving = Lock(), False
         self._process = self._start()
@@ -68,5 +67,4 @@ class Supervisor:
                     break
                 log("restarting", level=logging.ERROR, process=self._role, exit_code=code)
                 self._process = self._start()
-        self.code = code
         self.gone.set()

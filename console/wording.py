@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import asdict
 
 from phasescout.campaign import actions
 from phasescout.campaign.entries import Reading, Suggestion
 from phasescout.campaign.readings import likeliest
-from phasescout.campaign.settings.run import InstrumentSettings
 from phasescout.campaign.state import CampaignState
 
 LONGEST_VALUE = 200
@@ -30,13 +28,6 @@ def time_text(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(sep=" ", timespec="seconds")
 
 
-def by_hand(state: CampaignState) -> bool:
-    """Whether a person takes the readings: the settings name no devices, and no plan has ever joined."""
-    settings = state.settings
-    instrument = msgspec.convert(settings.get("instrument", {}), InstrumentSettings)
-    return not (instrument.names_devices or settings.get("simulation") or settings.get("simulated") or state.plans)
-
-
 def upcoming(state: CampaignState) -> list[Suggestion]:
     """The outstanding suggestions, in the order in which they are handed out."""
     return sorted(state.outstanding.values(), key=lambda suggestion: not suggestion.urgent)
@@ -46,8 +37,8 @@ def activity(state: CampaignState, agent_runs: bool) -> tuple[str, str]:
     """One word for the campaign's state, and the reason for it."""
     if state.progress.activity == "stopped":
         return "stopped", state.progress.reason
-    if not (agent_runs or by_hand(state)):
-        return "stopped", "no agent is running; `phasescout resume` carries on"
+    if not (agent_runs or state.by_hand):
+        return "stopped", f"no agent is running; `phasescout {'resume' if state.has_devices else 'agent'}` carries on"
     if state.paused:
         return "paused", "by the operator"
     return state.progress.activity, state.progress.reason

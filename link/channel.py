@@ -10,6 +10,7 @@ from threading import Event, RLock, Thread
 from typing import Self
 
 from phasescout.campaign.codec import DecodeError, Document, document_key, pack
+from phasescout.campaign.folder import Folder
 from phasescout.campaign.log import log
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.link.messages import (
@@ -56,6 +57,8 @@ class Channel:
 
     def __init__(self, settings: Settings) -> None:
         self.uid = ""
+        # Where the campaign's folder is on this machine, no other folder's agent will do.
+        self._expected = Folder(settings.folder).uid()
         # Why the latest document that could not be sent was left out.
         self.trouble = ""
         self._campaign = settings.name
@@ -167,8 +170,12 @@ class Channel:
             unanswered.due = now + unanswered.patience
             # A hello is small and a starting agent is waited for; anything else may find the agent busy.
             if self.uid:
-                unanswered.patience = min(2 * unanswered.patience, _SLOWEST_RESEND_SECONDS)
+                # Copies queue up while the agent is away, so a large frame is sent ever more rarely.
+                size = len(unanswered.body.document) if isinstance(unanswered.body, Delivery) else 0
+                unanswered.patience = min(2 * unanswered.patience, max(_SLOWEST_RESEND_SECONDS, size / 100_000))
         return unanswered
 
     def _send(self, body: Body, number: int) -> None:
-        self._transport.send(AGENT, encode(Envelope(self._campaign, self.uid, self.name, number, body)))
+        self._transport.send(
+            AGENT, encode(Envelope(self._campaign, self.uid or self._expected, self.name, number, body))
+        )

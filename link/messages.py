@@ -66,11 +66,15 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 class Answer(_Body, frozen=True):
-    """Points to measure; or none, and why not: for now, or with an `ending` for good."""
+    """Points to measure; or none, and why not: for now, or with an `ending` for good.
+
+    A plan that is `superseded` leaves the hardware as it is, since another is using it.
+    """
 
     offers: list[Offer] = []
     reason: str = ""
     ending: Ending | None = None
+    superseded: bool = False
 
 
 class Heartbeat(_Body, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import bluesky.plan_stubs as bps
 from bluesky.protocols import Reading
-from bluesky.utils import MsgGenerator
+from bluesky.utils import MsgGenerator, RunEngineControlException
 from event_model import DataKey
 
 from phasescout.campaign.documents import SUGGESTION_KEY
@@ -18,7 +18,7 @@ from phasescout.campaign.settings.run import InstrumentSettings
 from phasescout.link.messages import Layout, Offer
 from phasescout.plans.beam import Beam
 from phasescout.plans.motors import Motors
-from phasescout.plans.waiting import failures, with_deadline
+from phasescout.plans.waiting import cause, failures, with_deadline
 
 PerStep = Callable[[list[Any], dict[Any, Any], dict[Any, Any]], MsgGenerator[Any]]
 Cleanup = Callable[[], MsgGenerator[Any]]
@@ -36,13 +36,21 @@ class Prefetching(Protocol):
 
 
 class Ticket:
-    """Read with the detectors, so that the event says which suggestion it answers."""
+    """Read with the detectors, so that the event says which suggestion it answers. It also counts interruptions."""
 
     name = SUGGESTION_KEY
     parent = None
 
     def __init__(self) -> None:
         self.id = ""
+        self.interruptions = 0
+
+    def pause(self) -> None:
+        """The RunEngine calls this, for a pause and for a suspender, on every object that it has seen."""
+        self.interruptions += 1
+
+    def resume(self) -> None:
+        pass
 
     def read(self) -> dict[str, Reading[str]]:
         return {self.name: {"value": self.id, "timestamp": time.time()}}
@@ -83,10 +91,16 @@ class Instrument:
 
     def check(self) -> MsgGenerator[Layout]:
         """Check the limits, move nothing, and say where in an event the agent finds the readbacks and the beam."""
-        yield from self.motors.check()
-        if self.beam is None:
-            return Layout(self.motors.keys)
-        key, _ = yield from self.beam.read()
+        yield from bps.read(self._ticket)
+        try:
+            yield from self.motors.check()
+            if self.beam is None:
+                return Layout(self.motors.keys)
+            key, _ = yield from self.beam.read()
+        except (InputError, RunEngineControlException):
+            raise
+        except Exception as error:
+            raise InputError(f"a device cannot be read: {cause(error)}") from error
         return Layout(self.motors.keys, key, self.beam.minimum)
 
     def admit(self, point: Point) -> None:
@@ -102,9 +116,17 @@ class Instrument:
         """Move and read. A rewind from anywhere in here starts again with the move."""
         self.admit(offer.point)
         self._ticket.id, self._last_point, positions = offer.id, offer.point, self.positions(offer)
-        yield from bps.checkpoint()
-        yield from self.motors.move(positions, awaiting)
+        while True:
+            interruptions = self._ticket.interruptions
+            yield from bps.checkpoint()
+            yield from self.motors.move(positions, awaiting)
+            yield from self._expose(positions, awaiting)
+            yield from bps.checkpoint()
+            # A rewind replays messages, not the waiting for tolerance and dwell. Of two events the later stands.
+            if interruptions == self._ticket.interruptions or not (yield from self.motors.may_have_strayed(positions)):
+                return
 
+    def _expose(self, positions: Point, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
         readables = [*self.detectors, *([self.beam.device] if self.beam else []), self._ticket]
         step = {self.motors.devices[name]: position for name, position in positions.items()}
         names = ", ".join(detector.name for detector in self.detectors)
@@ -120,7 +142,6 @@ class Instrument:
                 yield from self._read(readables, step)
         except TimeoutError as error:
             raise TimeoutError(f"waited {self._reading_deadline:g} s for a reading of {names}") from error
-        yield from bps.checkpoint()
 
     def leave_safe(self) -> MsgGenerator[str]:
         """Park, then run the user's clean-up plan whatever came of that. Return what failed, or ""."""

@@ -1,5 +1,6 @@
 """The campaign's motors: checking their limits, moving them until they have really arrived, and parking them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,10 +16,9 @@ from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.settings.run import MotorSettings
 from phasescout.campaign.space import Space
 from phasescout.campaign.structures import Structures
+from phasescout.plans import arrival
 from phasescout.plans.waiting import Stopwatch, answered, cause, failures, with_deadline
 
-DEFAULT_TOLERANCE = 0.05  # of the range that a motor covers
-STALL_SECONDS = 60.0  # a readback that is out of tolerance and frozen for this long will not arrive
 _POLL_SECONDS = 0.1
 
 
@@ -46,6 +46,7 @@ class Motors:
         self.keys: dict[str, str] = {}
         self._settings = {name: settings.instrument.motors.get(name, MotorSettings()) for name in needed}
         self._units = {axis.name: f" {axis.unit}".rstrip() for axis in getattr(space, "axes", ())}
+        self._logarithmic = {axis.name for axis in getattr(space, "axes", ()) if axis.log}
         self._deadline = settings.safety.move_deadline
 
     def check(self) -> MsgGenerator[None]:
@@ -62,8 +63,8 @@ class Motors:
 
     def readbacks(self) -> MsgGenerator[dict[str, float]]:
         values = {}
-        for name, key in self.keys.items():
-            values[name] = float((yield from answered(partial(bps.read, self.devices[name])))[key]["value"])
+        for name in self.keys:
+            values[name] = yield from self._readback(name)
         return values
 
     def move(self, positions: Point, awaiting: Callable[[str], None]) -> MsgGenerator[None]:
@@ -84,26 +85,44 @@ class Motors:
             raise MoveError(f"a move failed while waiting for {going}: {cause(error)}") from error
         yield from self._settle(targets, awaiting)
 
+    def may_have_strayed(self, positions: Point) -> MsgGenerator[bool]:
+        """Whether a move that a rewind has replayed, without its waiting, must be made again."""
+        readbacks = yield from self.readbacks()
+        approaches = {name: self._approach(name, float(positions[name])) for name in readbacks}
+        return any(
+            each.dwell or each.own_tolerance is not None or not each.is_near(readbacks[name])
+            for name, each in approaches.items()
+        )
+
     def park(self) -> MsgGenerator[list[str]]:
         """Send each motor that has a park position there, whatever the others do. Return what failed."""
         parks = {name: settings.park for name, settings in self._settings.items() if settings.park is not None}
         yield from self._stop()
         with failures():
-            yield from self._go(parks)
+            yield from self._park(parks)
             return []
         # One of them failed, or an earlier move did so late. Taken singly, none can keep another hot.
         trouble = []
         for name, position in parks.items():
             with failures() as causes:
-                yield from self._go({name: position})
+                yield from self._park({name: position})
             trouble += [f"{name} did not park: {reason}" for reason in causes]
         return trouble
 
-    def _go(self, positions: Mapping[str, float]) -> MsgGenerator[None]:
-        pairs = [item for name, position in positions.items() for item in (self.devices[name], position)]
+    def _park(self, parks: Mapping[str, float]) -> MsgGenerator[None]:
         yield from bps.checkpoint()
-        if pairs:
+        if parks:
+            pairs = [item for name, position in parks.items() for item in (self.devices[name], position)]
             yield from with_deadline(bps.mv(*pairs), self._deadline)
+        for name, position in parks.items():
+            approach, stopwatch = self._approach(name, position), Stopwatch()
+            while not approach.is_under_way(readback := (yield from self._readback(name))):
+                if stopwatch.seconds() > arrival.STALL_SECONDS:
+                    raise MoveError(f"it stays at {readback:g}")
+                yield from bps.sleep(_POLL_SECONDS)
+
+    def _readback(self, name: str) -> MsgGenerator[float]:
+        return float((yield from answered(partial(bps.read, self.devices[name])))[self.keys[name]]["value"])
 
     def _stop(self) -> MsgGenerator[None]:
         for device in self.devices.values():
@@ -116,43 +135,31 @@ class Motors:
                 yield from bps.sleep(0.02)
 
     def _settle(self, targets: Mapping[str, float], awaiting: Callable[[str], None]) -> MsgGenerator[None]:
-        stopwatch = Stopwatch()
-        inside_since = dict.fromkeys(targets, 0.0)
-        frozen: dict[str, tuple[float, float]] = {}
+        stopwatch, approaches = Stopwatch(), {name: self._approach(name, target) for name, target in targets.items()}
         while True:
             readbacks, now = (yield from self.readbacks()), stopwatch.seconds()
-            unsettled = []
-            for name, target in targets.items():
-                dwell, readback = self._settings[name].dwell, readbacks[name]
-                if abs(readback - target) <= self._tolerance(name):
-                    inside_since.setdefault(name, now)
-                    frozen.pop(name, None)
-                    if now - inside_since[name] >= dwell:
-                        continue
-                else:
-                    inside_since.pop(name, None)
-                    if name not in frozen or frozen[name][0] != readback:
-                        frozen[name] = readback, now
-                stalled = name in frozen and now - frozen[name][1] > STALL_SECONDS
-                if stalled or now > self._deadline + dwell:
-                    raise MoveError(
-                        f"{name} reads {readback:g} after a move to {target:g}, and its tolerance is "
-                        f"{self._tolerance(name):g}"
-                    )
-                unsettled.append(f"{name} to settle at {target:g}")
+            unsettled = {name: each for name, each in approaches.items() if not each.has_settled(readbacks[name], now)}
             if not unsettled:
                 return
-            awaiting(", ".join(unsettled))
+            for name, approach in unsettled.items():
+                if approach.has_stalled(now) or now > self._deadline + approach.dwell:
+                    raise MoveError(
+                        f"{name} reads {readbacks[name]:g} after a move to {approach.target:g}, and its tolerance is "
+                        f"{approach.tolerance:g}"
+                    )
+            awaiting(", ".join(f"{name} to settle at {targets[name]:g}" for name in unsettled))
             yield from bps.sleep(_POLL_SECONDS)
 
-    def _tolerance(self, name: str) -> float:
-        given, (low, high) = self._settings[name].tolerance, self._ranges[name]
-        return DEFAULT_TOLERANCE * (high - low or abs(high) or 1.0) if given is None else given
+    def _approach(self, name: str, target: float) -> arrival.Approach:
+        (low, high), settings = self._ranges[name], self._settings[name]
+        span = max(target, low) * math.log(high / low) if name in self._logarithmic else high - low
+        return arrival.Approach(target, span or abs(high) or 1.0, settings.tolerance, settings.dwell)
 
     def _readback_key(self, name: str, keys: Sequence[str]) -> str:
         device, given = self.devices[name], self._settings[name].key
         hinted = get_hinted_fields(device)
-        guesses = [device.name, *(hinted if len(hinted) == 1 else ()), *(keys if len(keys) == 1 else ())]
+        usual = [f"{device.name}_readback", f"{device.name}_user_readback"]
+        guesses = [device.name, *(hinted if len(hinted) == 1 else ()), *usual, *(keys if len(keys) == 1 else ())]
         for key in [given] if given else guesses:
             if key in keys:
                 return str(key)

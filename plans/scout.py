@@ -88,6 +88,7 @@ class _Scouting:
         self._holding: dict[str, tuple[Offer, float]] = {}
         self._taken: set[str] = set()
         self._failed: dict[str, str] = {}
+        self._superseded = False
 
     def run(self, layout: Layout, md: Mapping[str, Any]) -> MsgGenerator[Outcome]:
         """Greet the agent, measure, and leave the instrument safe. Only `RE.halt()` skips that, as Bluesky has it."""
@@ -105,6 +106,7 @@ class _Scouting:
         while True:
             answer = yield from self._ask()
             if answer.ending is not None:
+                self._superseded = answer.superseded
                 return Outcome(answer.ending, answer.reason)
             for offer in answer.offers:
                 self._accept(offer)
@@ -159,7 +161,8 @@ class _Scouting:
         channel.request(request)
         quiet = min(_QUIET_SECONDS, deadline / 2)
         if not (yield from until(channel.reply, quiet)):
-            log("waiting", level=logging.WARNING, reason="the agent is silent, so the plan holds still")
+            lack = "the agent is silent" if channel.uid else "no `phasescout agent` has answered for this campaign yet"
+            log("waiting", level=logging.WARNING, reason=f"{lack}, so the plan holds still")
         parked = False
         while not (yield from until(channel.reply, deadline - quiet)):
             reason = f"the agent was silent for {deadline:g} s"
@@ -202,7 +205,7 @@ class _Scouting:
     def _finish(self, outcome: Outcome) -> MsgGenerator[Outcome]:
         """Leave the instrument safe, tell a person, and hand the agent the last documents."""
         try:
-            trouble = yield from self._instrument.leave_safe()
+            trouble = "" if self._superseded else (yield from self._instrument.leave_safe())
         except RunEngineControlException:
             # The stop or the abort came during the clean-up itself, which must still be done.
             yield from self._finish(outcome)

@@ -273,6 +273,5 @@ def _goal(**limits: float | None) -> Goal:
         goal = msgspec.convert({key: np.asarray(value).tolist() for key, value in limits.items()}, Goal)
     except msgspec.ValidationError as error:
         raise InputError(f"A limit for stopping is wrong: {error}.") from None
-    if (goal.target_error or 0) >= 1:
-        raise InputError(f"target_error is {goal.target_error:g}, but it is a share of the map. Write 2% as 0.02.")
+    goal.require_share()
     return goal

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from phasescout.campaign.errors import InputError
 from phasescout.campaign.folder import Folder
@@ -27,7 +28,7 @@ MAX_FILE_BYTES = 10_000_000
 
 
 class Settings(Section, frozen=True):
-    """One campaign. `source` and `simulated` are not keys of the file: they say where it was and how it is run."""
+    """One campaign. The last three fields are not keys of the file: they say where it was and how it is run."""
 
     name: str
     folder: Path
@@ -44,6 +45,7 @@ class Settings(Section, frozen=True):
     catalog: CatalogSettings = CatalogSettings()
     source: Path | None = None
     simulated: bool = False
+    rehearsal: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w .+-]{1,100}", self.name):
@@ -52,13 +54,18 @@ class Settings(Section, frozen=True):
             raise InputError("a campaign needs either [space], to map a diagram, or [alloy], to train an expansion")
         if self.listen is not None and (self.queue.documents is None or self.space is None):
             raise InputError("[listen] needs [queue.documents], to say where the scans are heard, and [space]")
-        if (self.stop.target_error or 0) >= 1 and self.space is not None:
-            raise InputError(f'"target_error" is {self.stop.target_error:g}, but it is a share: write 0.02 for 2%')
+        if self.space is not None:
+            self.stop.require_share()
 
     @property
-    def by_hand(self) -> bool:
-        """Whether the file names no devices, real or simulated."""
-        return not (self.instrument.names_devices or self.simulation or self.simulated or self.listen)
+    def has_devices(self) -> bool:
+        """Whether the file says what to measure with, real or simulated."""
+        return bool(self.instrument.names_devices or self.simulation or self.simulated)
+
+    def rehearsed(self, folder: Path) -> "Settings":
+        """The same campaign on simulated devices, cut off from the real one's folder, queue and catalog."""
+        apart = {"queue": QueueSettings(), "catalog": CatalogSettings(enabled=self.catalog.enabled), "listen": None}
+        return replace(self, folder=folder, simulated=True, rehearsal=True, **apart)
 
     def build_space(self) -> Space | Structures:
         return Structures() if self.space is None else Space.from_settings(self.space)
@@ -75,7 +82,7 @@ def load_settings(path: Path | str) -> Settings:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"it is larger than {MAX_FILE_BYTES:,} bytes, so it is no campaign file")
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if reserved := {"source", "simulated"} & set(data):
+        if reserved := {"source", "simulated", "rehearsal"} & set(data):
             raise InputError(f'unknown key "{reserved.pop()}"')
         return settings_from({"name": path.stem, **data, "source": path.name}, path.parent)
     except OSError as error:

@@ -16,6 +16,11 @@ class Goal(Section, frozen=True):
     target_error: Positive | None = None
     time_limit: Positive | None = None
 
+    def require_share(self) -> None:
+        """On a map the target is a share, which people tend to write as a percentage."""
+        if (self.target_error or 0) >= 1:
+            raise InputError(f"target_error is {self.target_error:g}, but it is a share of the map: write 0.02 for 2%.")
+
     def spent(self, readings: int, seconds: float) -> str | None:
         """Say which allowance is used up, if any. Whether the target is met is for the learner to judge."""
         if self.budget is not None and readings >= self.budget:

@@ -46,9 +46,14 @@ def demo(
 
 def init(file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("campaign.toml")) -> None:
     """Write a commented campaign file, which runs as it is on simulated devices."""
+    # Without a suffix, the file would take the name of its campaign's folder.
+    file = file if file.suffix else Path(f"{file}.toml")
     if file.exists():
         raise InputError(f"{file} exists, and is left as it is. Name another file.")
-    file.write_bytes(files("phasescout.console").joinpath("campaign.toml").read_bytes())
+    try:
+        file.write_bytes(files("phasescout.console").joinpath("campaign.toml").read_bytes())
+    except OSError as error:
+        raise InputError(f"{file} cannot be written: {error.strerror}.") from error
     typer.echo(f"Wrote {file}. Edit it, then try `phasescout check {file}` and `phasescout run {file}`.")
 
 
@@ -76,9 +81,10 @@ def run(file: CampaignFile, simulate: Simulate = False, out: Out = None) -> None
 
 def agent(file: CampaignFile) -> None:
     """Run the agent alone, for a plan that runs elsewhere. It carries on a campaign that has begun."""
+    from phasescout.campaign.settings.campaign import load_settings
     from phasescout.console.running import run_agent
 
-    settings = _load(file, simulate=False)
+    settings = load_settings(file)
     _finish(Folder(settings.folder), run_agent(settings))
 
 
@@ -91,10 +97,11 @@ def resume(
     from phasescout.console.running import resume_campaign
 
     folder = Folder(directory)
-    settings = recorded_settings(folder)
-    if settings.source is not None and settings.source.exists():
-        settings = replace(load_settings(settings.source), folder=settings.folder, simulated=settings.simulated)
-    if settings.by_hand:
+    settings = recorded = recorded_settings(folder)
+    if recorded.source is not None and recorded.source.exists():
+        settings = replace(load_settings(recorded.source), folder=recorded.folder, simulated=recorded.simulated)
+        settings = settings.rehearsed(recorded.folder) if recorded.rehearsal else settings
+    if not (settings.simulated or settings.instrument.names_devices):
         raise InputError(f"{directory} names no devices. Start `phasescout agent` on its file, and then your plan.")
     first: list[Action] = [Continue()] if folder.state().paused else []
     if budget or target_error or time_limit:
@@ -103,16 +110,14 @@ def resume(
 
 
 def _load(file: Path, simulate: bool) -> "Settings":
-    """A file with a simulation and no devices is always simulated. Any other is rehearsed in a folder apart."""
+    """A rehearsal has a folder of its own. A file with a simulation and no devices is simulated in earnest."""
     from phasescout.campaign.settings.campaign import load_settings
 
     settings = load_settings(file)
-    computed = settings.simulation or (settings.alloy and settings.alloy.calculator)
-    if computed and not settings.instrument.names_devices:
-        return replace(settings, simulated=True)
     if simulate:
-        return replace(settings, simulated=True, folder=_unused(Path(f"{settings.folder}-rehearsal")))
-    return settings
+        return settings.rehearsed(_unused(Path(f"{settings.folder}-rehearsal")))
+    computed = settings.simulation or (settings.alloy and settings.alloy.calculator)
+    return replace(settings, simulated=bool(computed) and not settings.instrument.names_devices)
 
 
 def _unused(path: Path) -> Path:

@@ -107,7 +107,7 @@ def _take_clicks(app: Dash, watcher: Watcher) -> None:
             if number := forms.chosen_number(clicked.get("customdata"), state):
                 set_props(field_id("reading"), {"value": number})
                 # By hand, a look at an old reading must not change where the next one is entered.
-                if not wording.by_hand(state):
+                if not state.by_hand:
                     fill_point(section.frame, list(state.readings.values())[number - 1].point, f"From reading {number}")
             elif ctx.triggered_id != "solid" and watcher.phase_map is not None:
                 row = flat.nearest_point(section, clicked["x"], clicked["y"])

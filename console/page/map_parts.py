@@ -51,7 +51,7 @@ class MapParts:
     def send_phases(self, selected: int | None) -> bool:
         """Send the main picture, and say whether it had changed."""
         tab, upcoming = self._tab, wording.upcoming(self._state)
-        if wording.by_hand(self._state) and upcoming and tab.changed("suggestion", upcoming[0].id):
+        if self._state.by_hand and upcoming and tab.changed("suggestion", upcoming[0].id):
             fill_point(self._section.frame, upcoming[0].point)
         if not tab.changed("phases", (self._source, len(self._state.changes), selected)):
             return False

@@ -56,7 +56,7 @@ def _send_round(tab: Tab) -> bool:
 
 def _kinds(watcher: Watcher) -> str:
     """The classes by which the style sheet shows and hides sections."""
-    free, by_hand = len(watcher.frame.free) if watcher.frame else 0, wording.by_hand(watcher.state)
+    free, by_hand = len(watcher.frame.free) if watcher.frame else 0, watcher.state.by_hand
     kinds = {
         "start": watcher.journal is None,
         "campaign": watcher.journal is not None,

@@ -33,7 +33,7 @@ def headline(watcher: Watcher) -> list[Component]:
 
 def offered_buttons(watcher: Watcher) -> list[str]:
     """Those of "pause", "continue" and "stop" that would do something now."""
-    state, by_hand = watcher.state, wording.by_hand(watcher.state)
+    state, by_hand = watcher.state, watcher.state.by_hand
     word, _ = wording.activity(state, watcher.agent_runs)
     if word == "stopped":
         return ["continue"] if by_hand and state.progress.ending == "stopped" else []

@@ -1,15 +1,18 @@
 import re
 import threading
+import time
 
 import pytest
 from msgspec.structs import replace
 
-from phasescout.agents.opening import open_agent
+from phasescout.agents.opening import begin, open_agent
 from phasescout.campaign import InputError, PhaseMap
+from phasescout.campaign.actions import Retract
 from phasescout.campaign.codec import pack
+from phasescout.console.steering import steer
 from phasescout.link.messages import AGENT, Delivery, Envelope, encode
 from phasescout.link.transport import connect
-from tests.brokers import eventually
+from tests.brokers import eventually, free_port
 from tests.rig import AXES, PARK, Rig, settings_in, true_phase
 
 
@@ -125,3 +128,37 @@ def test_a_numerical_failure_halts_the_campaign_and_keeps_the_readings(engine, t
     outcome = rig.run(engine)
     assert outcome == ("halted", "the model failed: FloatingPointError: the matrix is not positive definite")
     assert (len(rig.readings), rig.furnace.position) == (2, PARK)
+
+
+def test_a_model_that_refuses_a_recorded_reading_is_refused_until_that_is_retracted(engine, tmp_path):
+    rig = Rig(tmp_path)
+    rig.sample = lambda point: {"phase": "junk" if len(rig.measured) == 2 else true_phase(point)}
+    rig.run(engine)
+    junk, stricter = rig.readings[1].id, settings_in(tmp_path, model={"phases": ["solid", "liquid"]})
+    with pytest.raises(InputError, match=f"{junk}: .*junk"), open_agent(stricter):
+        pass
+    steer(rig.folder, Retract(junk))
+    with open_agent(stricter) as agent:
+        assert len(agent.state.usable) == 3
+
+
+def test_waiting_for_the_plan_spends_no_time(engine, tmp_path):
+    rig = Rig(tmp_path)
+    with rig.agent() as agent:
+        eventually(lambda: "for the plan" in rig.log)
+        assert agent.state.seconds(time.time() + 3600) < 60
+
+
+def test_a_rehearsal_cannot_reach_the_real_agent_or_catalog(tmp_path):
+    tables = {"queue": {"address": "tcp://127.0.0.1:5577", "key_file": "key"}, "catalog": {"url": "http://127.0.0.1:1"}}
+    rehearsal = settings_in(tmp_path, **tables).rehearsed(tmp_path / "rehearsal")
+    assert (rehearsal.queue.address, rehearsal.queue.key_file, rehearsal.catalog.url) == (None, None, None)
+
+
+def test_a_plan_is_deaf_to_the_agent_of_another_folder_with_its_name_and_key(engine, tmp_path):
+    queue = {"address": f"tcp://127.0.0.1:{free_port()}", "key_file": str(tmp_path / "key")}
+    ours, theirs = (Rig(tmp_path / name, queue=queue, safety={"agent_deadline": 1}) for name in ("ours", "theirs"))
+    begin(ours.settings)
+    with theirs.agent():
+        assert engine(ours.plan()).plan_result.ending == "silent"
+    assert theirs.readings == ours.measured == []

@@ -117,7 +117,8 @@ def test_the_demo_maps_a_table_and_databroker_reads_it_back(tmp_path):
 def test_the_file_that_init_writes_passes_check_and_is_never_overwritten(tmp_path):
     phasescout("init", cwd=tmp_path)
     assert "Nothing was moved" in phasescout("check", "campaign.toml", cwd=tmp_path)
-    assert "exists" in phasescout("init", cwd=tmp_path, code=2)
+    assert "campaign.toml exists" in phasescout("init", "campaign", cwd=tmp_path, code=2)
+    assert "cannot be written" in phasescout("init", "nowhere/night.toml", cwd=tmp_path, code=2)
     assert [path.name for path in tmp_path.iterdir()] == ["campaign.toml"]
 
 
@@ -134,6 +135,14 @@ def test_check_names_what_is_wrong_and_moves_nothing(campaign, old, new, message
     assert not campaign.with_name("moves").exists()
 
 
+def test_check_does_not_refuse_an_area_detector_whose_frames_have_no_key_yet(campaign):
+    campaign.with_name("beamline.py").write_text(
+        f"{BEAMLINE}\nfrom ophyd import DetectorBase\ndetector = DetectorBase('', name='pilatus')"
+    )
+    campaign.write_text(CAMPAIGN.replace("[safety]", '[classifier]\nkey = "pilatus_image"\n[safety]'))
+    assert 'Only a first reading can show whether "pilatus_image"' in phasescout("check", campaign)
+
+
 def test_a_run_that_cannot_start_moves_nothing_and_does_not_block_the_next(campaign):
     campaign.write_text(CAMPAIGN + '[classifier]\nkind = "function"\nfunction = "beamline:missing"\nkeys = []')
     assert 'cannot import "beamline:missing"' in phasescout("run", campaign, code=2)
@@ -141,6 +150,20 @@ def test_a_run_that_cannot_start_moves_nothing_and_does_not_block_the_next(campa
     campaign.write_text(CAMPAIGN + "[stop]\nbudget = 2")
     phasescout("run", campaign)
     assert len(moves(campaign)) == 3
+
+
+def test_ctrl_c_while_a_class_is_being_built_gives_no_traceback():
+    script = """
+from phasescout.console.exits import as_process
+class Part:
+    def __set_name__(self, *_):
+        raise KeyboardInterrupt
+with as_process():
+    class Device:
+        part = Part()
+"""
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 def test_a_rehearsal_touches_neither_the_devices_nor_the_real_folder(campaign):
@@ -225,4 +248,14 @@ def test_a_campaign_by_hand_from_the_command_line(tmp_path):
 
 
 def test_a_folder_that_is_no_campaign_is_named(tmp_path):
-    assert "is not a campaign folder" in phasescout("status", tmp_path, code=2)
+    assert "is not a campaign folder: it does not exist" in phasescout("status", tmp_path / "night", code=2)
+    Folder(tmp_path / "night").create().close()
+    (tmp_path / "night.toml").touch()
+    for slip in (tmp_path, tmp_path / "night.toml"):
+        assert f"Did you mean {tmp_path / 'night'}?" in phasescout("status", slip, code=2)
+
+
+def test_a_detector_that_cannot_be_staged_halts_parked(campaign):
+    campaign.with_name("beamline.py").write_text(BEAMLINE + "detector.stage = detector.unstage = lambda: 1 / 0")
+    assert "division by zero" in phasescout("run", campaign, code=4)
+    assert moves(campaign) == [300]

@@ -12,9 +12,12 @@ from ophyd import Signal
 
 from phasescout.campaign import InputError
 from phasescout.campaign.raw import documents
+from phasescout.console import wording
 from phasescout.devices import SimMotor
-from phasescout.plans import motors as motors_module
-from phasescout.plans import scout
+from phasescout.link.channel import Channel
+from phasescout.link.messages import Ask
+from phasescout.plans import arrival, scout
+from phasescout.plans.waiting import until
 from tests import rig as rig_module
 from tests.brokers import eventually
 from tests.rig import AXES, PARK, Rig, true_phase
@@ -51,6 +54,14 @@ def test_the_plan_may_start_before_the_agent(engine, tmp_path):
     with rig.agent():
         plan.join()
     assert results[0].ending == "finished"
+
+
+def test_the_status_of_a_campaign_without_devices_names_the_command_that_carries_it_on(engine, tmp_path):
+    rig = Rig(tmp_path, stop={"budget": 1})
+    rig.run(engine)
+    with Rig(tmp_path).agent():
+        pass
+    assert "`phasescout agent` carries on" in wording.activity(rig.folder.state(), agent_runs=False)[1]
 
 
 def test_two_campaigns_on_one_machine_keep_apart(engine, tmp_path):
@@ -140,7 +151,7 @@ def test_a_reading_waits_for_tolerance_and_dwell(engine, tmp_path):
 
 
 def test_a_move_that_only_claims_success_is_retried_skipped_and_at_last_halts(engine, tmp_path, monkeypatch, notified):
-    monkeypatch.setattr(motors_module, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(arrival, "STALL_SECONDS", 0.05)
     rig = Rig(tmp_path, safety={"halt_after": 3}, stop={"budget": 10})
     rig.furnace = Offset(lambda _: -60.0)
     outcome = rig.run(engine)
@@ -181,11 +192,26 @@ def test_a_bad_reading_is_recorded_as_failed_and_taken_again(engine, tmp_path, b
     assert reason in failed.reason
 
 
-def test_a_missing_data_key_is_named(engine, tmp_path):
-    rig = Rig(tmp_path, classifier={"key": "label"}, safety={"halt_after": 2})
+def test_a_misnamed_data_key_costs_one_reading(engine, tmp_path):
+    rig = Rig(tmp_path, classifier={"key": "label"})
     outcome = rig.run(engine)
-    assert outcome.ending == "halted"
+    assert (outcome.ending, len(rig.readings), rig.furnace.position) == ("halted", 1, PARK)
     assert '"label"' in outcome.reason
+    assert Rig(tmp_path).run(engine).ending == "finished"
+
+
+def test_a_readback_is_found_by_its_usual_name(engine, tmp_path):
+    class Stage(SimMotor):
+        def read(self):
+            return {f"stage_user_{part}": super(Stage, self).read()["stage"] for part in ("setpoint", "readback")}
+
+        def describe(self):
+            return dict.fromkeys(self.read(), super().describe()["stage"])
+
+    rig = Rig(tmp_path, stop={"budget": 1})
+    rig.x = Stage(name="stage", limits=(0, 1))
+    assert rig.run(engine).ending == "finished"
+    assert set(rig.readings[0].values) == {"phase", "stage_user_setpoint"}
 
 
 def test_a_beam_dump_is_waited_out_and_costs_no_budget(engine, tmp_path):
@@ -222,7 +248,7 @@ def test_when_the_agent_falls_silent_the_plan_parks_and_ends(engine, tmp_path, n
     assert outcome == ("silent", "the agent was silent for 0.4 s")
     assert (rig.furnace.history, cleaned) == ([700, PARK], [PARK])
     assert eventually(lambda: notified)[0][0] == "silent"
-    assert "the plan holds still" in caplog.text
+    assert "no `phasescout agent` has answered for this campaign yet, so the plan holds still" in caplog.text
 
 
 def test_or_it_parks_pauses_and_carries_on_when_resumed(engine, tmp_path):
@@ -251,3 +277,65 @@ def test_a_motor_that_cannot_park_keeps_no_furnace_hot(engine, tmp_path):
     assert outcome.ending == "halted"
     assert "x did not park: jammed" in outcome.reason
     assert rig.furnace.position == PARK
+
+
+def test_a_furnace_that_only_claims_to_park_is_reported(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrival, "STALL_SECONDS", 0.05)
+    rig = Rig(tmp_path)
+    rig.furnace = Offset(lambda _: 500.0 if rig.measured and rig.furnace.position == PARK else 0.0)
+    outcome = rig.run(engine)
+    assert outcome.ending == "halted"
+    assert "T did not park: it stays at 800" in outcome.reason
+
+
+def test_a_furnace_that_is_cooling_counts_as_parked(engine, tmp_path):
+    rig = Rig(tmp_path)
+    rig.furnace = Offset(lambda seconds: 500 - 10 * seconds if rig.measured and rig.furnace.position == PARK else 0.0)
+    assert rig.run(engine).ending == "finished"
+
+
+@pytest.mark.parametrize("readback", [lambda n: 500.0 + 0.1 * (-1) ** n, lambda n: float("nan")])
+def test_a_readback_that_jitters_in_place_or_is_no_number_has_stalled(readback):
+    stuck, creeping = arrival.Approach(600.0, span=400.0), arrival.Approach(600.0, span=400.0)
+    for second in range(200):
+        assert not stuck.has_settled(readback(second), second)
+        assert not creeping.has_settled(500 + second / 60, second)
+    assert stuck.has_stalled(200)
+    assert not creeping.has_stalled(200)
+
+
+def test_on_a_logarithmic_axis_the_tolerance_is_relative(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrival, "STALL_SECONDS", 0.05)
+    axes = [{"name": "x", "min": 1e-9, "max": 1e-1, "points": 9, "scale": "log"}, AXES[1]]
+    rig = Rig(tmp_path, space={"axes": axes}, safety={"halt_after": 1})
+    rig.x.read = lambda: {"stage": {"value": rig.x.position + 1e-4, "timestamp": 0.0}}
+    assert "x reads 0.0001" in rig.run(engine).reason
+
+
+def test_a_furnace_that_cooled_during_a_pause_settles_again(engine, tmp_path):
+    rig, paused = Rig(tmp_path, instrument={"motors": {"T": {"tolerance": 1}}}, stop={"budget": 1}), []
+    rig.furnace = Offset(lambda seconds: -100.0 if paused and seconds < 0.3 else 0.0)
+
+    def per_step(detectors, step, pos_cache):
+        if not paused:
+            paused.append(True)
+            yield from bps.pause()
+        yield from bps.trigger_and_read([*detectors, *step])
+
+    with rig.agent():
+        with pytest.raises(RunEngineInterrupted):
+            engine(rig.plan(per_step=per_step))
+        engine.resume()
+    assert [reading.point["T"] for reading in rig.readings] == rig.furnace.history[:1]
+
+
+def test_a_plan_that_another_has_replaced_does_not_park_under_it(engine, tmp_path):
+    rig = Rig(tmp_path)
+
+    def per_step(detectors, step, pos_cache):
+        with Channel(rig.settings) as other:
+            other.request(Ask(1, {}))
+            yield from until(other.reply, 60)
+
+    assert rig.run(engine, per_step=per_step) == ("stopped", "another plan has taken over the campaign")
+    assert PARK not in rig.furnace.history
