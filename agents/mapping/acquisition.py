@@ -86,6 +86,8 @@ class Acquisition:
         present = np.array([position.get(name, np.nan) for name in space.travel.names], float)
         readbacks = np.vstack([space.motor_rows(ledger.rows(visits.values())), present])
         route = Route.after(space.travel, space.motor_rows(targets), readbacks)
+        if not visits and not ledger.pending:
+            route.require_room()
         return reduce(Route.to, space.motor_rows(ledger.rows(ledger.pending.values())), route)
 
     def _welcome(self, points: Array, avoid: Sequence[Region]) -> Array:

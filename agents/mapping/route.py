@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.run import Goal
 from phasescout.campaign.travel import Travel
 
@@ -55,6 +56,19 @@ class Route:
         reached = np.where(rising, visited.max(axis=0), visited.min(axis=0))
         origin = np.where(rising, visits.min(axis=0), visits.max(axis=0))
         return cls(travel, visits[-1], origin, reached, len(targets) - 1)
+
+    def require_room(self) -> None:
+        """Refuse to begin with a one-way motor at its far end, such as a cold furnace that is to cool."""
+        travel = self.travel
+        first, last = np.where(travel.direction > 0, [travel.low, travel.high], [travel.high, travel.low])
+        spent = (
+            ((last - self.reached) * travel.direction <= travel.tolerance) & (travel.direction != 0) & (first != last)
+        )
+        for motor in np.flatnonzero(spent):
+            raise InputError(
+                f'"{travel.names[motor]}" only goes from {first[motor]:g} to {last[motor]:g}, but it already stands at '
+                f"{self.reached[motor]:g}. Move it to {first[motor]:g} before the campaign begins."
+            )
 
     def to(self, stop: Array) -> Self:
         """Go on to a reading at the (M,) stop."""

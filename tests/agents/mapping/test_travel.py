@@ -6,6 +6,7 @@ import pytest
 from phasescout.agents import PhaseMapper
 from phasescout.agents.mapping.route import cheap_order
 from phasescout.campaign import Space
+from phasescout.campaign.errors import InputError
 from phasescout.campaign.settings.space import Composition, Dimension, Motor, Region
 
 X = Dimension("x", min=0, max=1, points=21)
@@ -82,6 +83,13 @@ def test_a_one_way_axis_starts_beyond_the_motor_the_pending_points_and_the_readi
     assert resumed.propose(1, {"T": 300})[0].point["T"] >= 750
     new_sample.recall([{"x": 0, "T": 750, "phase": "A"}])
     assert new_sample.propose()[0].point["T"] < 750
+
+
+def test_a_cold_furnace_that_is_to_cool_must_be_heated_first():
+    mapper = PhaseMapper(with_temperature(one_way="down"))
+    with pytest.raises(InputError, match="already stands at 295\\. Move it to 900"):
+        mapper.suggest(1, {"T": 295})
+    assert mapper.suggest(1, {"T": 900})[0]["T"] > 800
 
 
 def test_a_batch_comes_in_an_order_near_the_cheapest():
