@@ -8,7 +8,7 @@ from typing import Any
 from phasescout.agents.intake import Intake
 from phasescout.agents.learner import Learner
 from phasescout.agents.record import Record
-from phasescout.agents.stream import Stream
+from phasescout.agents.stream import Event, Stream
 from phasescout.campaign.codec import document_key, unpack_document
 from phasescout.campaign.entries import Ending, Progress, Reading, Suggestion, Summary, Withdrawal
 from phasescout.campaign.errors import InputError, RecordError, describe
@@ -31,6 +31,8 @@ class Agent:
         self.stream = Stream(record.journal, settings.listen, list(space.motor_ranges()))
         self._published: tuple[int, ...] = ()
         self._beam_due = self._publish_due = 0.0
+        # The id of the latest reading, if its stream lacks a key of the classifier's. Every other would fail alike.
+        self._misfit: str | None = None
 
     def take(self, packed: bytes) -> str:
         """Record a packed document together with the readings in it, once however often it comes. Return its key."""
@@ -43,6 +45,7 @@ class Agent:
             for event in self.stream.events(name, document):
                 if event.id in self.state.suggestions or self.settings.listen is not None:
                     intake.add_event(event, key, self.stream, self.space)
+                    self._misfit = None if self._has_keys(event) else event.id
         except (LookupError, TypeError, ValueError) as error:
             log("unreadable", level=logging.WARNING, document=key, reason=describe(error))
         self.record.write(*intake.entries, raw=intake.raw)
@@ -56,6 +59,9 @@ class Agent:
         for key in filter(state.outstanding.__contains__, ask.failed):
             point = state.outstanding[key].point
             self.record.write(Reading(time=time.time(), id=key, point=point, status="failed", reason=ask.failed[key]))
+        misfit, self._misfit = state.readings.get(self._misfit or ""), None
+        if misfit is not None and misfit.status == "failed":
+            self.end("halted", f"{misfit.reason}. Correct the keys in [classifier], and start again")
         if state.failures_in_a_row >= self.settings.safety.halt_after:
             last = next(reversed(state.readings.values())).reason
             self.end("halted", f"{state.failures_in_a_row} readings in a row failed; the last: {last}")
@@ -127,6 +133,9 @@ class Agent:
             for region in map(Region, self.state.avoided):
                 if region.contains(self.space.row(point)[None], self.space.names)[0]:
                     raise InputError(f"The point lies in the keep-out region with {region}.")
+
+    def _has_keys(self, event: Event) -> bool:
+        return set(self.learner.keys) <= {*event.descriptor["data_keys"], *self.space.names}
 
     def _waiting(self, holding: Sequence[str]) -> list[Suggestion]:
         """The suggestions yet to be handed out. Bounds and keep-out regions may have changed since they were made."""

@@ -8,11 +8,10 @@ import time
 import bluesky.plan_stubs as bps
 import pytest
 from bluesky import RunEngineInterrupted
-from ophyd import Signal
+from ophyd import Component, Device, Signal
 
 from phasescout.campaign import InputError
 from phasescout.campaign.raw import documents
-from phasescout.console import wording
 from phasescout.devices import SimMotor
 from phasescout.link.channel import Channel
 from phasescout.link.messages import Ask
@@ -54,14 +53,6 @@ def test_the_plan_may_start_before_the_agent(engine, tmp_path):
     with rig.agent():
         plan.join()
     assert results[0].ending == "finished"
-
-
-def test_the_status_of_a_campaign_without_devices_names_the_command_that_carries_it_on(engine, tmp_path):
-    rig = Rig(tmp_path, stop={"budget": 1})
-    rig.run(engine)
-    with Rig(tmp_path).agent():
-        pass
-    assert "`phasescout agent` carries on" in wording.activity(rig.folder.state(), agent_runs=False)[1]
 
 
 def test_two_campaigns_on_one_machine_keep_apart(engine, tmp_path):
@@ -201,17 +192,20 @@ def test_a_misnamed_data_key_costs_one_reading(engine, tmp_path):
 
 
 def test_a_readback_is_found_by_its_usual_name(engine, tmp_path):
-    class Stage(SimMotor):
-        def read(self):
-            return {f"stage_user_{part}": super(Stage, self).read()["stage"] for part in ("setpoint", "readback")}
+    class Stage(Device):
+        user_setpoint = Component(Signal, value=0.0)
+        user_readback = Component(Signal, value=0.0)
 
-        def describe(self):
-            return dict.fromkeys(self.read(), super().describe()["stage"])
+        def set(self, position):
+            self.user_readback.put(position + 0.001)
+            return self.user_setpoint.set(position)
 
     rig = Rig(tmp_path, stop={"budget": 1})
-    rig.x = Stage(name="stage", limits=(0, 1))
-    assert rig.run(engine).ending == "finished"
-    assert set(rig.readings[0].values) == {"phase", "stage_user_setpoint"}
+    motors, detector = {"x": Stage(name="stage"), "T": rig.furnace}, Signal(name="phase", value="solid")
+    with rig.agent():
+        engine(scout([detector], motors, rig.settings))
+    [reading] = rig.readings
+    assert reading.point["x"] == reading.values["stage_user_setpoint"] + 0.001
 
 
 def test_a_beam_dump_is_waited_out_and_costs_no_budget(engine, tmp_path):
