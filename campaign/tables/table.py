@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class Table:
         epsilons: (N,) the chance that each phase is wrong, or NaN where the table does not say.
         rows: (N,) their numbers, as a spreadsheet shows them.
         probabilities: for an export, the (N,) chance of each phase; NaN in a row that gives only a label.
+        exported: the numbers of the rows that PhaseScout wrote, and no person typed.
         notes: what was decided on the user's behalf, to be shown to them.
     """
 
@@ -43,6 +45,7 @@ class Table:
     epsilons: Array
     rows: NDArray[np.int64]
     probabilities: dict[str, Array] = field(default_factory=dict)
+    exported: frozenset[int] = frozenset()
     notes: tuple[str, ...] = ()
 
     def where(self, *states: RowState) -> NDArray[np.intp]:
@@ -110,7 +113,8 @@ def _exported(columns: list[Column], phase: Column, options: TableOptions, separ
     numbers = _numbers([*axes, *quality, *vector.values()], options, separator)
     _require_complete(axes, numbers)
     probabilities = {name: numbers[column] for name, column in vector.items()}
-    return replace(_table(axes, numbers, labels, quality), probabilities=probabilities)
+    exported = frozenset(compress(phase.rows, ours))
+    return replace(_table(axes, numbers, labels, quality), probabilities=probabilities, exported=exported)
 
 
 def _table(axes: list[Column], numbers: dict[Column, Array], labels: Labels, quality: list[Column]) -> Table:

@@ -80,6 +80,40 @@ def test_suggestions_for_a_composition_sum_to_its_total(suggest):
     assert all(point[0] <= 50 and round(point[1], 9) % 5 == 0 for point in points)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--range", "Cu=0:100:5"],
+        ["--range", "Cu=0:100", "--range", "Mg=0:100", "--range", "Zn=0:100"],
+        ["--campaign", "ternary.toml"],
+    ],
+)
+def test_a_row_that_misses_the_compositions_total_is_named(suggest, tmp_path, options):
+    (tmp_path / "ternary.toml").write_text('[[space.compositions]]\ncomponents = ["Cu", "Mg", "Zn"]\ntotal = 100')
+    with pytest.raises(InputError, match=r"In row 5, Cu \+ Mg \+ Zn is 110"):
+        suggest("Cu,Mg,Zn,phase\n100,0,0,A\n0,100,0,B\n0,0,100,C\n70,15,25,A\n30,30,40,C\n", *options)
+
+
+def test_an_exports_readbacks_may_miss_the_total(suggest, tmp_path):
+    (tmp_path / "binary.toml").write_text('[[space.compositions]]\ncomponents = ["Cu", "Zn"]')
+    export = "Cu,Zn,phase,probability,epsilon,status,reason,id,time,run\n0.52,0.51,A,,,ok,,3fa2c1-1,,\n"
+    assert suggest(export, "--json", "--campaign", "binary.toml")
+    with pytest.raises(InputError, match="In row 3"):
+        suggest(export + "0.7,0.2,B,,,,,,,\n", "--campaign", "binary.toml")
+
+
+def test_a_square_whose_first_rows_lie_on_its_diagonal_is_no_composition(suggest):
+    table = "x,y,phase\n0,1,A\n1,0,B\n0.5,0.5,A\n0,0,A\n"
+    assert suggest(table, "--json", "--range", "x=0:1", "--range", "y=0:1")
+
+
+def test_a_row_that_is_still_being_measured_can_be_marked_as_the_message_says(suggest):
+    ranges = ["--range", "x=0:1:0.25", "--range", "T=400:800:100"]
+    with pytest.raises(InputError, match=r'such as row 6.*write "pending"'):
+        suggest(READINGS + "0.5,600,\n", *ranges)
+    assert (0.5, 600) not in suggest(READINGS + "0.5,600,pending\n", "--json", "-n", 3, *ranges)
+
+
 def test_a_campaign_file_gives_the_space_and_its_forbidden_regions_hold_for_candidates_too(suggest):
     assert all(t < 550 for _, t in suggest(READINGS, "--json", "-n", 4, "--campaign", "campaign.toml"))
     assert suggest(READINGS + CANDIDATES, "--json", "-n", 3, "--campaign", "campaign.toml") == [(0.25, 500)]
