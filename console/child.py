@@ -24,6 +24,9 @@ def main(role: str) -> int:
     def watch_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         dismissed.set()
+        # A start that was given up should not wait seconds for Tiled to load, only to copy nothing.
+        if role == "catalog" and not ((state := Folder(settings.folder).state()).plans or state.readings):
+            os._exit(0)
 
     Thread(target=watch_parent, daemon=True).start()
     if role == "catalog":

@@ -10,6 +10,7 @@ from phasescout.campaign.entries import Ending
 from phasescout.campaign.errors import InputError, RecordError
 
 BAD_INPUT = 2
+_INTERRUPTED = 130  # as typer has it
 EXIT_CODES: dict[Ending, int] = {"finished": 0, "stopped": 3, "halted": 4, "silent": 5, "aborted": 6}
 
 
@@ -24,3 +25,8 @@ def as_process() -> Iterator[None]:
     except (InputError, RecordError, OSError) as error:
         print(f"phasescout: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else EXIT_CODES["halted"])
+    except (KeyboardInterrupt, RuntimeError) as error:
+        # Python 3.11 wraps a Ctrl-C that comes while a class is being built, as ophyd's are for much of a start.
+        if not any(isinstance(each, KeyboardInterrupt) for each in (error, error.__cause__)):
+            raise
+        sys.exit(_INTERRUPTED)

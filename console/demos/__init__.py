@@ -15,7 +15,7 @@ DEMOS = (DEFAULT_DEMO, "two-phase", "skyrmion", "skyrmion-3d", "diffraction")
 def demo_settings(name: str = DEFAULT_DEMO, table: Path | None = None) -> Settings:
     """Return a demo's campaign, with its folder in the current one. A `table` of known phases replaces its sample."""
     if name not in DEMOS:
-        raise InputError(f'there is no demo named "{name}". Choose from {", ".join(DEMOS)}.')
+        raise InputError(f'there is no demo named "{name}". Choose {", ".join(DEMOS)} or alloy, or give --table FILE.')
     data = tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
     if table is not None:
         if name != DEFAULT_DEMO:

@@ -136,9 +136,12 @@ def test_check_names_what_is_wrong_and_moves_nothing(campaign, old, new, message
 
 
 def test_check_does_not_refuse_an_area_detector_whose_frames_have_no_key_yet(campaign):
-    campaign.with_name("beamline.py").write_text(
-        f"{BEAMLINE}\nfrom ophyd import DetectorBase\ndetector = DetectorBase('', name='pilatus')"
-    )
+    area_detector = """
+from ophyd import SimDetector
+from ophyd.sim import make_fake_device
+detector = make_fake_device(SimDetector)("", name="pilatus")
+"""
+    campaign.with_name("beamline.py").write_text(BEAMLINE + area_detector)
     campaign.write_text(CAMPAIGN.replace("[safety]", '[classifier]\nkey = "pilatus_image"\n[safety]'))
     assert 'Only a first reading can show whether "pilatus_image"' in phasescout("check", campaign)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from phasescout.campaign import InputError, actions
-from phasescout.campaign.entries import Opened, Progress, Steering
+from phasescout.campaign.entries import Joined, Opened, Progress, Steering
 from phasescout.campaign.state import CampaignState
 from phasescout.console import wording
 from phasescout.console.commands.ui import ui
@@ -68,11 +68,18 @@ def test_the_watcher_follows_a_campaign_that_is_removed_and_begun_again(tmp_path
     watcher.close()
 
 
+def test_a_campaign_on_a_users_own_runengine_is_carried_on_by_its_agent():
+    state = CampaignState()
+    state.apply(Opened(time=0, uid="u", settings={}, versions={}))
+    state.apply(Joined(time=1, plan="p"))
+    assert "`phasescout agent` carries on" in wording.activity(state, agent_runs=False)[1]
+
+
 def test_a_campaign_whose_agent_died_is_not_said_to_be_measuring():
     state = CampaignState()
     state.apply(Opened(time=0, uid="u", settings={"simulation": {"sample": "four-phase"}}, versions={}))
     state.apply(Progress(time=1, activity="measuring"))
     assert wording.activity(state, agent_runs=True)[0] == "measuring"
-    assert "no agent is running" in wording.activity(state, agent_runs=False)[1]
+    assert "no agent is running; `phasescout resume`" in wording.activity(state, agent_runs=False)[1]
     state.apply(Steering(time=2, id="a", action=actions.Pause()))
     assert wording.activity(state, agent_runs=True)[0] == "paused"
