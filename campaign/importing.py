@@ -1,11 +1,12 @@
 """The user's own objects, named by import path."""
 
 import pkgutil
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from phasescout.campaign.errors import InputError
+from phasescout.campaign.errors import InputError, describe
 
 
 def import_object(path: str) -> Any:
@@ -13,10 +14,14 @@ def import_object(path: str) -> Any:
     try:
         return pkgutil.resolve_name(path)
     except Exception as error:  # Importing runs the user's module, which may raise anything.
-        raise InputError(
-            f'cannot import "{path}": {type(error).__name__}: {error}. Write it as "package.module:name", '
-            "with the module installed or beside the campaign file."
-        ) from error
+        running = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        if running:
+            advice = f"See line {running[0].lineno} of {running[0].filename}."
+        elif isinstance(error, SyntaxError):
+            advice = f"See line {error.lineno} of {error.filename}."
+        else:
+            advice = 'Write it as "package.module:name", with the module installed or beside the campaign file.'
+        raise InputError(f'cannot import "{path}": {describe(error).rstrip(".")}. {advice}') from error
 
 
 @contextmanager
