@@ -35,7 +35,7 @@ class Belief:
     ) -> None:
         _check(method, prior, noise.phases, seed, device)
         self._space, self._noise, self._method, self._seed, self._device = space, noise, method, seed, device
-        self._prior = prior and PriorMap(self._embed(prior.points), torch.tensor(prior.probabilities))
+        self._prior = PriorMap(self._embed(prior.points), torch.tensor(prior.probabilities)) if prior else None
         # The default model prices phases that it has not seen by itself, so it is not told of those in a list.
         self._given = prior.phases if prior else (noise.phases or ()) if method == "paper" else ()
         self._phases = self._given

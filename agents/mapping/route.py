@@ -114,9 +114,9 @@ class Route:
         start, end = places[:, None], places[None]
         # Distance settles what time does not.
         costs = travel.seconds(start, end) + 1e-3 * np.linalg.norm((end - start) / travel.spans, axis=-1)
-        backwards = ((end - start) * travel.direction < 0).any(axis=-1)
+        backwards = np.asarray(((end - start) * travel.direction < 0).any(axis=-1))
         backwards[0] = False
-        return cheap_order(costs + backwards * (1 + len(places) * costs.max()))
+        return cheap_order(np.where(backwards, costs + 1 + len(places) * costs.max(), costs))
 
 
 def _wall(share: Array) -> Array:
