@@ -19,6 +19,7 @@ from phasescout.console.checking_services import check_services
 from phasescout.console.engine import run_engine
 from phasescout.console.hardware import devices_of
 from phasescout.plans.instrument import Instrument
+from phasescout.plans.motors import motor_names
 
 
 def check_campaign(settings: Settings) -> Iterator[str]:
@@ -26,6 +27,7 @@ def check_campaign(settings: Settings) -> Iterator[str]:
     space = settings.build_space()
     with TemporaryDirectory() as scratch:
         needed = build_learner(replace(settings, folder=Path(scratch)), space, CampaignState()).keys
+    motor_names(settings, space)
     notifier(settings)
     yield f"The campaign file is valid. The classifier reads {_listed(needed)}."
     yield from check_services(settings)

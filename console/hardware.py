@@ -11,6 +11,7 @@ from phasescout.campaign.errors import InputError, describe
 from phasescout.campaign.importing import import_object
 from phasescout.campaign.settings.campaign import Settings
 from phasescout.campaign.settings.run import DeviceSettings
+from phasescout.plans.motors import motor_names
 
 _CONNECT_SECONDS = 10.0
 
@@ -31,7 +32,12 @@ def devices_of(settings: Settings) -> Iterator[Devices]:
         with simulated_devices(settings, space) as (motors, detectors):
             yield Devices(dict(motors), detectors)
         return
-    if missing := [name for name in space.motor_ranges() or space.names if name not in instrument.motors]:
+    if not instrument.names_devices:
+        raise InputError(
+            "the campaign file names no devices. Add them under [instrument], or use --simulate. "
+            "With a RunEngine of your own, use `phasescout agent`; by hand, `phasescout start`."
+        )
+    if missing := [name for name in motor_names(settings, space) if name not in instrument.motors]:
         raise InputError(f'"{missing[0]}" has no device. Add [instrument.motors.{missing[0]}], or use --simulate.')
     if not instrument.detectors:
         raise InputError("there is no detector. Add [instrument.detectors.NAME], or use --simulate.")

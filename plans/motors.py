@@ -26,6 +26,14 @@ class MoveError(RuntimeError):
     """A motor did not get where it was sent."""
 
 
+def motor_names(settings: Settings, space: Space | Structures) -> list[str]:
+    """What the campaign moves. A table for any other motor is a slip, whose `park` would never apply."""
+    needed = list(space.motor_ranges() or space.names)
+    if unknown := set(settings.instrument.motors) - set(needed):
+        raise InputError(f'[instrument.motors] has "{unknown.pop()}", but the campaign moves only {needed}.')
+    return needed
+
+
 class Motors:
     """The devices that set a point, by motor name. `keys` gives the data key of each one's readback."""
 
@@ -33,15 +41,12 @@ class Motors:
         self, devices: Mapping[str, Any] | Sequence[Any], settings: Settings, space: Space | Structures
     ) -> None:
         named = dict(devices) if isinstance(devices, Mapping) else {device.name: device for device in devices}
-        self._ranges = space.motor_ranges()
-        needed = list(self._ranges or space.names)
+        self._ranges, needed = space.motor_ranges(), motor_names(settings, space)
         if set(named) != set(needed):
             raise InputError(
                 f"the campaign moves {needed}, but the plan was given {list(named)}. "
                 "Pass the motors as a mapping from each of those names to its device."
             )
-        if unknown := set(settings.instrument.motors) - set(needed):
-            raise InputError(f'[instrument.motors] has "{unknown.pop()}", but the campaign moves only {needed}.')
         self.devices = {name: named[name] for name in needed}
         self.keys: dict[str, str] = {}
         self._settings = {name: settings.instrument.motors.get(name, MotorSettings()) for name in needed}

@@ -135,6 +135,13 @@ def test_check_names_what_is_wrong_and_moves_nothing(campaign, old, new, message
     assert not campaign.with_name("moves").exists()
 
 
+def test_a_file_without_devices_is_checked_for_misnamed_motors_and_is_not_run(campaign):
+    axes = CAMPAIGN.partition("[instrument]")[0]
+    campaign.write_text(f"{axes}[instrument.motors.t]\npark = 300\n[catalog]\nenabled = false")
+    assert '[instrument.motors] has "t"' in phasescout("check", campaign, code=2)
+    assert "use `phasescout agent`" in phasescout("run", campaign, code=2)
+
+
 def test_check_does_not_refuse_an_area_detector_whose_frames_have_no_key_yet(campaign):
     area_detector = """
 from ophyd import SimDetector
