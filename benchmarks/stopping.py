@@ -2,8 +2,8 @@
 
     python -m benchmarks.stopping DATA_FOLDER [--tables FOLDER] [--seeds 9] [--first-seed 200]
 
-The seeds take turns: clean, and with a tenth of the labels wrong, told and untold. "Late" is the readings at the stop over
-those at which the true error first met the target. A phase is found if it holds some of the map at the stop.
+The seeds take turns: clean, and with a tenth of the labels wrong, told and untold. "Late" is the readings at the stop
+over those at which the true error first met the target. A phase is found if it holds some of the map at the stop.
 """
 
 from typing import NamedTuple

@@ -25,6 +25,10 @@ class Duels:
     A reading of phase a speaks to the boundary of a and b with the odds (L_a + T) / (L_b + T). L is its likelihood,
     and T that of the third phase which best explains it, times that phase's odds against a without the reading. So a
     label that one boundary finds wrong does not bend the others.
+
+    Attributes:
+        readings: those taken in last.
+        epsilon: () the learned chance of a wrong label, for the readings that came without one.
     """
 
     def __init__(self, shapes: Shapes, read: Places, readings: Readings) -> None:

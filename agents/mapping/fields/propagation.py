@@ -84,10 +84,8 @@ def propagate(
         new_precision = narrowing / ((1 - narrowing) * cavity_variance)
         new_shift = matched_centre * (new_precision + 1 / cavity_variance) - cavity_shift
         # Close sites all make the same correction and overshoot together, so a prior that swings back slows down.
-        swing = (correction * last_correction).sum(1, keepdim=True) < -0.5 * last_correction.square().sum(
-            1, keepdim=True
-        )
-        damping, last_correction = torch.where(swing, damping / 2, damping), correction
+        swings = (correction * last_correction).sum(1) < -0.5 * last_correction.square().sum(1)
+        damping, last_correction = torch.where(swings[:, None], damping / 2, damping), correction
         precision, shift = precision.lerp(new_precision, damping), shift.lerp(new_shift, damping)
 
     # Signs say nothing of the size of a field with no mean, and a Gaussian lets that size pass through zero, which
