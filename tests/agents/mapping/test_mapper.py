@@ -183,7 +183,7 @@ def test_a_bad_reading_is_named_and_its_batch_changes_nothing(change, message):
         ({"phases": list(range(251))}, "the limit is 250"),
         ({"method": "svm"}, 'Use "fields"'),
         ({"device": "abacus"}, 'the device "abacus"'),
-        ({"target_error": 2}, "Write 2% as 0.02"),
+        ({"target_error": 2}, "write 0.02 for 2%"),
         ({"budget": 0}, "budget"),
         ({"seed": -1}, "seed is -1"),
     ],
