@@ -117,7 +117,7 @@ def run_plan(settings, witness, seed):
 def fault_run(path, kind, kills, seed):
     """Run one campaign under fire, and return its folder and its witness."""
     context, chance, witness = multiprocessing.get_context("forkserver"), random.Random(seed), Witness(path / "witness")
-    context.set_forkserver_preload(["phasescout.agents.phase_learner", "phasescout.plans", "phasescout.devices"])
+    context.set_forkserver_preload(["phasescout.agents.phase_learner", "benchmarks.faults"])
     with ExitStack() as stack:
         broker = {"nats": lambda: NatsServer(path), "kafka": KafkaCluster}.get(kind)
         broker = broker and stack.enter_context(broker())

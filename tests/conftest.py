@@ -1,5 +1,7 @@
 import asyncio
 import os
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,10 @@ os.environ.update(
     EPICS_CA_AUTO_ADDR_LIST="NO",
     EPICS_CAS_AUTO_BEACON_ADDR_LIST="NO",
 )
+
+# Tests send Ctrl-C to their children, which would ignore it if the tests were started in the background.
+if threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -43,7 +49,8 @@ def engine():
 
 
 def _failing_if_skipped(report):
-    if report.skipped and os.environ.get("PHASESCOUT_NO_SKIPS"):
+    # Nothing may require a GPU, so that is the one thing that may be missing.
+    if report.skipped and os.environ.get("PHASESCOUT_NO_SKIPS") and "no CUDA device" not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"skipped where everything should be installed: {report.longrepr}"
     return report
 

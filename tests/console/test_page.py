@@ -134,6 +134,8 @@ def steer_live(page, folder):
     shows(page, "#facts", re.compile(r"of 900.*target 0\.5%"))
     page.once("dialog", lambda dialog: dialog.accept())
     page.click("#ask-stop")
+    # Playwright answers the dialog only while it is being asked something.
+    shows(page, "#message", "action 9")
 
 
 def test_a_campaign_by_hand_starts_from_the_form_and_runs(browser, tmp_path):
