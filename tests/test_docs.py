@@ -44,6 +44,8 @@ def as_script(page):
 
 @pages_with("python", "console")
 def test_the_examples_run(page, tmp_path):
+    if page.stem == "alloy":
+        pytest.importorskip("icet", reason="the extra `alloy` is not installed")
     (tmp_path / "example.py").write_text(as_script(page))
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -155,13 +155,13 @@ def test_a_campaign_by_hand_starts_from_the_form_and_runs(browser, tmp_path):
             fill(page, phase=typed[-1][1], certainty=90)
             press(page, "enter", f"action {number}")
             assert suggestion.id in folder.state().readings
-        fill(page, point_0=899.5, phase=MARKUP, certainty="")
+        fill(page, point_0=833.5, phase=MARKUP, certainty="")
         press(page, "enter", "action 5")
         eventually(lambda: len(drawn_readings(page)) == 5)
 
         shows(page, "#legend", MARKUP[:30])
         shows(page, "#actions", MARKUP)
-        click_at(page, 899.5, 0.5)
+        click_at(page, 833.5, 0.5)
         shows(page, "#verdict", MARKUP)
         assert page.text_content("#phases .hovertext") == f"Reading 5: {MARKUP}"
         assert page.locator("img").count() == 0
@@ -177,7 +177,7 @@ def test_a_campaign_by_hand_starts_from_the_form_and_runs(browser, tmp_path):
         press(page, "retract", "action 7")
         eventually(lambda: drawn_readings(page)[5] == "not used")
     readings = [(each.point["T"], each.phase, each.epsilon) for each in folder.state().classified.values()]
-    assert readings == [*((*each, pytest.approx(0.1)) for each in typed), (899.5, MARKUP, None)]
+    assert readings == [*((*each, pytest.approx(0.1)) for each in typed), (833.5, MARKUP, None)]
 
 
 def test_three_axes_are_sliced_and_a_reading_shows_its_raw_data(browser, recorded):
