@@ -146,15 +146,21 @@ def test_a_campaign_by_hand_starts_from_the_form_and_runs(browser, tmp_path):
         assert not folder.path.exists()
         fill(page, axis_max_0=900)
         press(page, "start", "has begun")
+
+        def suggested():
+            """The next suggestion, once the page has put it in the form."""
+            [suggestion] = folder.state().outstanding.values()
+            eventually(lambda: float(field_value(page, "point-0") or "nan") == suggestion.point["T"])
+            return suggestion
+
         typed = []
         for number in range(1, 5):
-            [suggestion] = folder.state().outstanding.values()
-            expected = suggestion.point["T"]
-            eventually(lambda: float(field_value(page, "point-0") or "nan") == expected)  # noqa: B023
-            typed.append((expected, "solid" if expected < 640 else MARKUP))
+            suggestion = suggested()
+            typed.append((suggestion.point["T"], "solid" if suggestion.point["T"] < 640 else MARKUP))
             fill(page, phase=typed[-1][1], certainty=90)
             press(page, "enter", f"action {number}")
             assert suggestion.id in folder.state().readings
+        suggested()
         fill(page, point_0=833.5, phase=MARKUP, certainty="")
         press(page, "enter", "action 5")
         eventually(lambda: len(drawn_readings(page)) == 5)
