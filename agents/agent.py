@@ -140,13 +140,13 @@ class Agent:
     def _waiting(self, holding: Sequence[str]) -> list[Suggestion]:
         """The suggestions yet to be handed out. Bounds and keep-out regions may have changed since they were made."""
         waiting = []
-        for suggestion in [each for each in self.state.outstanding.values() if each.id not in holding]:
+        for suggestion in [each for each in self.state.upcoming if each.id not in holding]:
             try:
                 self.check(suggestion.point)
                 waiting.append(suggestion)
             except InputError as error:
                 self.record.write(Withdrawal(time=time.time(), id=suggestion.id, reason=str(error)))
-        return sorted(waiting, key=lambda each: not each.urgent)
+        return waiting
 
     def _propose(self, count: int, position: Mapping[str, float]) -> None:
         began = time.perf_counter()

@@ -107,6 +107,11 @@ class CampaignState:
         return Counter(likeliest(reading.phase) for reading in self.usable.values() if reading.phase)
 
     @property
+    def upcoming(self) -> list[Suggestion]:
+        """The outstanding suggestions, in the order in which they are handed out."""
+        return sorted(self.outstanding.values(), key=lambda suggestion: not suggestion.urgent)
+
+    @property
     def expected_error(self) -> float | None:
         return self.summaries[-1].expected_error if self.summaries else None
 

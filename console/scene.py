@@ -18,7 +18,7 @@ from phasescout.campaign.maps import PhaseMap
 from phasescout.campaign.readings import likeliest
 from phasescout.campaign.settings.space import Region
 from phasescout.campaign.state import CampaignState
-from phasescout.console import colours, wording
+from phasescout.console import colours
 from phasescout.console.geometry.frame import Array, round_levels
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Scene:
             phase_map,
             _rows(phase_map, [each.point for each in readings]),
             [likeliest(each.phase) if each.phase and each.id in state.usable else "" for each in readings],
-            _rows(phase_map, [each.point for each in wording.upcoming(state)]),
+            _rows(phase_map, [each.point for each in state.upcoming]),
             [Region(ranges) for ranges in state.avoided],
             # What is known beforehand may name phases that the journal does not. They lead the map's own order.
             {} if state.settings.get("model", {}).get("prior") else state.slots,

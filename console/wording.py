@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from phasescout.campaign import actions
-from phasescout.campaign.entries import Reading, Suggestion
+from phasescout.campaign.entries import Reading
 from phasescout.campaign.readings import likeliest
 from phasescout.campaign.state import CampaignState
 
@@ -26,11 +26,6 @@ def point_text(point: Mapping[str, Any]) -> str:
 
 def time_text(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(sep=" ", timespec="seconds")
-
-
-def upcoming(state: CampaignState) -> list[Suggestion]:
-    """The outstanding suggestions, in the order in which they are handed out."""
-    return sorted(state.outstanding.values(), key=lambda suggestion: not suggestion.urgent)
 
 
 def activity(state: CampaignState, agent_runs: bool) -> tuple[str, str]:

@@ -76,7 +76,7 @@ def rebuild_catalog(folder: Folder) -> None:
 
 def open_catalog(folder: Folder | Path | str) -> Any:
     """A campaign's databroker catalog, first brought up to date unless a running campaign is seeing to that."""
-    folder = folder if isinstance(folder, Folder) else Folder(Path(folder).expanduser())
+    folder = folder if isinstance(folder, Folder) else Folder(folder)
     settings = _settings(folder)
     from phasescout.campaign.catalog import clients
 

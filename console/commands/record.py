@@ -35,7 +35,7 @@ def status(
         "phases": dict(state.phases),
         "expected_error": state.expected_error,
         "target_error": state.goal.target_error,
-        "next": [{"_id": each.id, **each.point} for each in state.outstanding.values()],
+        "next": [{"_id": each.id, **each.point} for each in state.upcoming],
         "runs": state.runs,
     }
     if as_json:
@@ -48,7 +48,7 @@ def status(
         typer.echo("phases: " + ", ".join(f"{_printable(name)} ({count})" for name, count in state.phases.items()))
     typer.echo(f"expected error: {state.error_text(state.expected_error)}")
     if state.outstanding and not state.is_alloy:
-        upcoming = next(iter(state.outstanding.values()))
+        upcoming = state.upcoming[0]
         typer.echo(line("next:", [("id", upcoming.id), *upcoming.point.items()]))
 
 

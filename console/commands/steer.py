@@ -88,7 +88,7 @@ def enter(
     epsilon = None if certainty is None else round(1 - certainty, 12)
     if point:
         action = actions.Enter(_point(point), phase.strip(), epsilon)
-    elif suggestion := next(iter(Folder(directory).state().outstanding.values()), None):
+    elif suggestion := next(iter(Folder(directory).state().upcoming), None):
         action = actions.Enter(suggestion.point, phase.strip(), epsilon, suggestion.id)
     else:
         raise InputError("No suggestion is waiting. Say where you measured, as AXIS=VALUE.")

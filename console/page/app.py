@@ -129,7 +129,7 @@ def _take_clicks(app: Dash, watcher: Watcher) -> None:
     @app.callback(Input("suggested", "n_clicks"), prevent_initial_call=True)
     def use_suggestion(_: int) -> None:
         with watcher.latest():
-            if watcher.frame is not None and (upcoming := wording.upcoming(watcher.state)):
+            if watcher.frame is not None and (upcoming := watcher.state.upcoming):
                 fill_point(watcher.frame, upcoming[0].point)
 
 

@@ -8,7 +8,6 @@ from dash import html, set_props
 from dash.development.base_component import Component
 
 from phasescout.campaign.maps import PhaseMap
-from phasescout.console import wording
 from phasescout.console.geometry.frame import Frame, Plane
 from phasescout.console.geometry.slicing import SLICES
 from phasescout.console.page import flat, layout, solid
@@ -50,7 +49,7 @@ class MapParts:
 
     def send_phases(self, selected: int | None) -> bool:
         """Send the main picture, and say whether it had changed."""
-        tab, upcoming = self._tab, wording.upcoming(self._state)
+        tab, upcoming = self._tab, self._state.upcoming
         if self._state.by_hand and upcoming and tab.changed("suggestion", upcoming[0].id):
             fill_point(self._section.frame, upcoming[0].point)
         if not tab.changed("phases", (self._source, len(self._state.changes), selected)):

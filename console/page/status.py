@@ -24,7 +24,7 @@ def headline(watcher: Watcher) -> list[Component]:
         html.Span(reason, className="hint"),
     ]
     facts = wording.standing(state)
-    if word != "stopped" and (upcoming := next(iter(wording.upcoming(state)), None)):
+    if word != "stopped" and (upcoming := next(iter(state.upcoming), None)):
         where = "" if state.is_alloy else wording.point_text(upcoming.point)
         facts["Next"] = f"{where} ({upcoming.reason})"
     shown = [html.Span([f"{name} ", html.B(text)], className="fact") for name, text in facts.items()]

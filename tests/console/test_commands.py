@@ -254,6 +254,10 @@ def test_a_campaign_by_hand_from_the_command_line(tmp_path):
     assert readings == [("A", "0.1", "ok"), ("beta", "", "ok"), ("C", "", "retracted")]
     assert status(folder)["next"][0]["T"] > 600
     assert status(folder)["budget"] == 9
+    phasescout("measure", folder, "T=777.7")
+    assert status(folder)["next"][0]["T"] == 777.7
+    phasescout("enter", folder, "C")
+    assert exported(folder)[-1]["T"] == "777.7"
     assert "is not AXIS=VALUE" in phasescout("measure", folder, "T=7,5", code=2)
 
 
